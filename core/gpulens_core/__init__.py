@@ -1,0 +1,1 @@
+"""Metrics, records, the wire format, transports, the store and settings."""

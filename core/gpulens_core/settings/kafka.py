@@ -1,0 +1,7 @@
+"""The [kafka] section."""
+
+from gpulens_core.settings.model import Section
+
+
+class KafkaSettings(Section, frozen=True):
+    bootstrap: str | None = None

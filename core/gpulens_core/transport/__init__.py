@@ -1,0 +1,1 @@
+"""How messages travel: through Kafka, or through a bounded queue inside one process."""

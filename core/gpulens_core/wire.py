@@ -1,0 +1,108 @@
+"""The wire format, version 1: see docs/wire-format.md. Encoding needs only msgspec."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+
+from gpulens_core.metrics import METRICS
+from gpulens_core.records import MAX_LABEL_CHARS, Event, Label, Micros, Sample, Subject
+
+MAGIC = b"GL"
+VERSION = 1
+MAX_MESSAGE_BYTES = 8 * 2**20
+
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
+Counter = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+_FIELD_IDS = {table: {metric.name: metric.id for metric in metrics} for table, metrics in METRICS.items()}
+
+
+class MalformedMessage(Exception):
+    """The bytes are no message that this release can read. The text says why."""
+
+
+class Block(msgspec.Struct, frozen=True):
+    """Rows of one table, as packed little-endian arrays."""
+
+    table: str
+    subjects: list[Subject]
+    subject_index: bytes  # uint16 per row, into `subjects`
+    ts: bytes  # int64 per row
+    fields: tuple[int, ...]  # metric ids
+    values: bytes  # float64, one whole column after another; NaN is null
+
+    @property
+    def rows(self) -> int:
+        return len(self.ts) // 8
+
+    def __post_init__(self) -> None:
+        sizes = (len(self.ts), len(self.subject_index), len(self.values))
+        if sizes != (self.rows * 8, self.rows * 2, self.rows * 8 * len(self.fields)):
+            raise ValueError("a block's arrays differ in length")
+        if self.rows and max(struct.unpack(f"<{self.rows}H", self.subject_index)) >= len(self.subjects):
+            raise ValueError("a row names a subject that the block lacks")
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True, tag="samples"):
+    """A few seconds of one node."""
+
+    cluster: Name
+    node: Name
+    agent_run: Name  # new at each start of the agent
+    sequence: Counter  # rises within a run; a message that does not raise it is a repeat
+    ts: Micros  # the node's clock when it sealed the message: no earlier sample is still to come
+    blocks: list[Block] = []
+    events: list[Event] = []
+    boot_id: Label | None = None
+    dropped_samples: Counter = 0  # all that this run has had to drop so far
+    simulated: bool = False
+    closing: bool = False  # a clean shutdown: the silence that follows is no gap
+
+
+class Tick(msgspec.Struct, frozen=True, tag="tick"):
+    """Workers write these into their own partitions, so that time passes in the log when nodes are silent."""
+
+
+_DECODER: msgspec.msgpack.Decoder[Message | Tick] = msgspec.msgpack.Decoder(Message | Tick)
+
+
+def pack_block(table: str, samples: Sequence[Sample]) -> Block:
+    """Turn samples into columns. A metric that none of them has takes no room."""
+    ids = _FIELD_IDS[table]
+    names = sorted({name for sample in samples for name in sample.values}, key=ids.__getitem__)
+    subjects: dict[Subject, int] = {}
+    index = [subjects.setdefault(sample.subject, len(subjects)) for sample in samples]
+    values = [sample.values.get(name, math.nan) for name in names for sample in samples]
+    return Block(
+        table=table,
+        subjects=list(subjects),
+        subject_index=struct.pack(f"<{len(index)}H", *index),
+        ts=struct.pack(f"<{len(samples)}q", *(sample.ts for sample in samples)),
+        fields=tuple(ids[name] for name in names),
+        values=struct.pack(f"<{len(values)}d", *values),
+    )
+
+
+def encode(message: Message | Tick) -> bytes:
+    return MAGIC + bytes([VERSION]) + msgspec.msgpack.encode(message)
+
+
+def decode(data: bytes) -> Message | Tick:
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise MalformedMessage(f"{len(data)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
+    if len(data) < 3 or data[:2] != MAGIC:
+        raise MalformedMessage("not a gpulens message")
+    if data[2] != VERSION:
+        raise MalformedMessage(f"wire version {data[2]} is unknown to this release, which reads {VERSION}")
+    try:
+        return _DECODER.decode(memoryview(data)[3:])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise MalformedMessage(str(error)) from error
+
+
+def node_key(cluster: str, node: str) -> bytes:
+    """The Kafka key, which keeps all of a node's messages in one partition."""
+    return f"{cluster}/{node}".encode()

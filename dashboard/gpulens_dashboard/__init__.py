@@ -1,0 +1,1 @@
+"""Streamlit pages and saved reports, over tested query functions."""

@@ -1,0 +1,1 @@
+"""A file per kind of finding: features and events in, symptoms out."""

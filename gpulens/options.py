@@ -1,0 +1,32 @@
+"""Flags that several commands share."""
+
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+# Text, not a Path, which would turn "s3://bucket" into a local folder.
+Store = Annotated[str | None, typer.Option(metavar="DIR", help="The Parquet store. [default: gpulens-store]")]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as TOML.")]
+Kafka = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers, separated by commas.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Duration = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Stop after this long.")]
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode())
+
+
+def stop_signal(duration_s: float | None) -> threading.Event:
+    """An event that Ctrl-C, SIGTERM or the end of `duration_s` sets."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    if duration_s is not None:
+        timer = threading.Timer(duration_s, stop.set)
+        timer.daemon = True
+        timer.start()
+    return stop

@@ -1,0 +1,1 @@
+"""Windows, features, the two stages and the worker that runs them."""

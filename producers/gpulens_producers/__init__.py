@@ -1,0 +1,1 @@
+"""Everything that makes samples: collectors, the agent, log readers and the simulator."""

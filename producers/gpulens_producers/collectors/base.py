@@ -1,0 +1,46 @@
+"""What a collector is."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from gpulens_core.records import Event, Subject
+
+
+class Unavailable(Exception):
+    """There is nothing to read on this node, or no right to read it."""
+
+    def __init__(self, reason: str, fix: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.fix = fix
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int  # in the host's PID namespace
+    memory_bytes: int | None
+    busy: bool | None  # ran kernels lately; None where the driver does not say
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    subject: Subject  # the GPU's identity; the agent adds its owner
+    values: dict[str, float]
+    processes: list[GpuProcess] | None  # None where they cannot be listed
+
+
+@dataclass
+class Reading:
+    """What one collector saw at one moment. Values are keyed by metric name; unknown ones are left out."""
+
+    host: dict[str, float] = field(default_factory=dict)
+    gpus: list[GpuReading] = field(default_factory=list)
+    cgroups: dict[Subject, dict[str, float]] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+
+
+class Collector(Protocol):
+    name: str
+
+    def collect(self, now_us: int) -> Reading:
+        """Read once, or raise Unavailable. It may block: the agent does not wait past a deadline."""
