@@ -1,0 +1,61 @@
+"""The command line."""
+
+import logging
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from gpulens_core.errors import UserError
+from gpulens_core.text import printable
+
+COMMANDS = (
+    "up",
+    "analyze",
+    "findings",
+    "resolve",
+    "jobs",
+    "query",
+    "dashboard",
+    "agent",
+    "pipeline",
+    "simulate",
+    "doctor",
+)
+
+app = typer.Typer(
+    help="Tells which GPU job is slow or about to die, why, what it costs and what to do.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in COMMANDS:
+    app.command(name)(getattr(import_module(f"gpulens.commands.{name}"), name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gpulens {version('gpulens')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+
+def main() -> None:
+    try:
+        app(prog_name="gpulens")
+    except UserError as error:
+        lines = map(printable, str(error).splitlines())
+        print("gpulens:", "\n".join(lines), file=sys.stderr)
+        sys.exit(2)
