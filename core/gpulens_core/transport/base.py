@@ -10,6 +10,14 @@ class TransportUnavailable(Exception):
     """The broker is away or the queue is full. Some messages may have arrived: send them all again."""
 
 
+class MessagesRefused(Exception):
+    """The messages at `indexes` are too large ever to be accepted. All the others arrived: resend none."""
+
+    def __init__(self, reason: str, indexes: Sequence[int]) -> None:
+        super().__init__(reason)
+        self.indexes = tuple(indexes)
+
+
 class Outgoing(NamedTuple):
     value: bytes
     key: bytes | None = None
@@ -57,7 +65,10 @@ class Transport(Protocol):
     def partitions(self, topic: Topic) -> int: ...
 
     def publish(self, topic: Topic, messages: Sequence[Outgoing]) -> None:
-        """Return once all are acknowledged, in order, or raise within a bounded time. Thread-safe."""
+        """Return once all are acknowledged, in order, or raise within a bounded time. Thread-safe.
+
+        Raises TransportUnavailable, which a retry can cure, or MessagesRefused, which it cannot.
+        """
 
     def subscribe(self, topic: Topic) -> Subscription: ...
 
