@@ -1,0 +1,44 @@
+"""Fixtures that several areas share."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from gpulens_core.settings.kafka import KafkaSettings
+from support.broker import Broker, MissingTool, find_jars, find_java
+
+
+@pytest.fixture(scope="session")
+def kafka_installed() -> None:
+    """For tests that start a broker of their own."""
+    try:
+        find_java()
+        find_jars()
+    except MissingTool as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def broker(kafka_installed: None, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    """One real broker for the whole run. A test that stops it starts it again."""
+    with Broker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+@pytest.fixture
+def kafka_settings(broker: Broker) -> KafkaSettings:
+    """Settings for that broker, with topics and a group that no other test uses."""
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    return KafkaSettings(bootstrap=broker.bootstrap, topic_prefix=name, group=name, session_timeout_s=6)
+
+
+@pytest.fixture(scope="session")
+def corpus() -> Path:
+    """The folder of public recordings, which the project does not ship."""
+    folder = os.environ.get("TEST_CORPUS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("Set TEST_CORPUS to the folder of public recordings: see docs/development.md")
+    return Path(folder).resolve()
