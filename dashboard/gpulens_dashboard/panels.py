@@ -1,0 +1,122 @@
+"""Which columns of `features` tell the story of each kind of finding."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpulens_core.metrics.model import unit_of
+
+# A column's own unit, with the one shown in its place and the factor between them.
+_SHOWN_UNITS = {"bytes": ("GiB", 2**-30), "bytes/s": ("MiB/s", 2**-20), "s": ("ms", 1e3), "": ("count", 1.0)}
+
+
+class Panel(NamedTuple):
+    """One chart: columns of one unit, each with its label. A limit is drawn only beside a reading."""
+
+    title: str
+    readings: Mapping[str, str]
+    limits: Mapping[str, str] = {}
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {**self.readings, **self.limits}
+
+    @property
+    def unit(self) -> tuple[str, float]:
+        own = unit_of(next(iter(self.readings)))
+        return _SHOWN_UNITS.get(own, (own, 1.0))
+
+
+_ACTIVITY = Panel(
+    "GPU activity",
+    {"utilization_pct": "Utilization", "sm_active_pct": "SM active", "engine_active_pct": "Engine active"},
+)
+_BURSTS = Panel("Bursts of work per window", {"burst_count": "Bursts"})
+_TEMPERATURE = Panel(
+    "Temperature",
+    {"temperature_max_c": "Core", "memory_temperature_c": "Memory"},
+    {"temperature_limit_c": "Core limit", "memory_temperature_limit_c": "Memory limit"},
+)
+_CLOCK = Panel("SM clock", {"sm_clock_mhz": "Clock"}, {"sm_clock_max_mhz": "Card's highest"})
+_LOADED_CLOCK = Panel(
+    "SM clock under load",
+    {"loaded_clock_mhz": "Clock"},
+    {"cool_clock_mhz": "Own clock when cool", "sm_clock_max_mhz": "Card's highest"},
+)
+_POWER = Panel("Power", {"power_w": "Mean", "power_max_w": "Peak"}, {"power_limit_w": "Limit"})
+_HEAT_FLAGS = Panel(
+    "Samples flagged by the driver", {"throttled_thermal_pct": "Heat", "throttled_power_cap_pct": "Power cap"}
+)
+_SLOWDOWN_FLAGS = Panel(
+    "Samples flagged by the driver",
+    {
+        "throttled_power_brake_pct": "Power brake",
+        "throttled_hw_slowdown_pct": "Hardware slowdown",
+        "throttled_clock_setting_pct": "Clock setting",
+        "throttled_power_cap_pct": "Power cap",
+    },
+)
+_GPU_MEMORY = Panel("GPU memory", {"memory_used_bytes": "In use"}, {"memory_total_bytes": "Installed"})
+_JOB_MEMORY = Panel(
+    "The job's host memory",
+    {"job_memory_working_set_bytes": "Working set", "job_memory_unreclaimable_bytes": "Unreclaimable"},
+    {"job_memory_limit_bytes": "Limit"},
+)
+_HOST_MEMORY = Panel(
+    "The node's memory",
+    {"host_memory_available_bytes": "Available", "host_swap_used_bytes": "Swap in use"},
+    {"host_memory_total_bytes": "Installed"},
+)
+_STALLS = Panel(
+    "Time stalled on the host",
+    {"io_stall_pct": "Storage", "cpu_stall_pct": "CPU", "memory_stall_pct": "Memory"},
+)
+_LATENCY = Panel(
+    "Storage latency",
+    {"host_disk_latency_s": "Disk", "host_nfs_latency_s": "NFS", "host_lustre_latency_s": "Lustre"},
+)
+_TRAFFIC = Panel(
+    "Storage traffic",
+    {
+        "job_io_read_bytes_per_s": "This job's reads",
+        "host_disk_read_bytes_per_s": "Disk reads",
+        "host_disk_write_bytes_per_s": "Disk writes",
+        "host_nfs_read_bytes_per_s": "NFS reads",
+        "host_lustre_read_bytes_per_s": "Lustre reads",
+    },
+)
+_CPU = Panel(
+    "CPU",
+    {
+        "host_cpu_busy_pct": "Node busy",
+        "job_cpu_throttled_pct": "Job throttled",
+        "host_cpu_steal_pct": "Stolen",
+    },
+)
+_JOB_CPU = Panel("The job's CPU", {"job_cpu_used_cores": "In use"}, {"job_cpu_limit_cores": "Limit"})
+_TENANTS = Panel(
+    "Sharing", {"tenant_count": "Jobs", "busy_tenant_count": "Busy jobs", "process_count": "Processes"}
+)
+_ERRORS = Panel(
+    "Memory errors",
+    {"ecc_uncorrected_count": "Uncorrected", "ecc_corrected_count": "Corrected"},
+)
+_LINKS = Panel(
+    "Links",
+    {"pcie_lanes": "PCIe lanes", "pcie_generation": "PCIe generation", "nvlink_up_count": "NVLinks up"},
+)
+_SAMPLED = Panel("Share of each window sampled", {"sampled_pct": "Sampled"})
+
+OVERVIEW = (_ACTIVITY, _GPU_MEMORY, _TEMPERATURE, _CLOCK, _POWER, _CPU, _STALLS)
+BY_KIND = {
+    "thermal_throttling": (_TEMPERATURE, _LOADED_CLOCK, _HEAT_FLAGS, _POWER, _ACTIVITY),
+    "clock_slowdown": (_LOADED_CLOCK, _SLOWDOWN_FLAGS, _POWER, _TEMPERATURE, _ACTIVITY),
+    "gpu_memory_pressure": (_GPU_MEMORY, _ACTIVITY),
+    "host_memory_pressure": (_JOB_MEMORY, _HOST_MEMORY, _STALLS, _ACTIVITY),
+    "io_contention": (_ACTIVITY, _STALLS, _LATENCY, _TRAFFIC),
+    "cpu_contention": (_ACTIVITY, _STALLS, _CPU, _JOB_CPU),
+    "gpu_contention": (_ACTIVITY, _TENANTS, _GPU_MEMORY),
+    "gpu_starvation": (_ACTIVITY, _BURSTS, _POWER, _STALLS, _JOB_CPU),
+    "hardware_fault": (_ACTIVITY, _ERRORS, _LINKS, _TEMPERATURE, _POWER),
+    "application_fault": (_ACTIVITY, _GPU_MEMORY),
+    "telemetry_gap": (_SAMPLED, _ACTIVITY, _POWER, _CPU),
+}

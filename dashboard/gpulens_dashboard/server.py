@@ -1,0 +1,52 @@
+"""Runs the dashboard as a child process."""
+
+import errno
+import os
+import socket
+import subprocess
+import sys
+from ipaddress import ip_address
+
+from gpulens_core.errors import UserError
+
+
+def start_dashboard(store: str, host: str, port: int) -> subprocess.Popen[bytes]:
+    """Returns at once. The child ends when it is terminated, or when this process does."""
+    address = _free_address(host, port)
+    environ = dict(os.environ)
+    if ip_address(address).is_loopback:
+        # Else a web page that points its own name at 127.0.0.1 could read the dashboard.
+        environ.setdefault("STREAMLIT_SERVER_ALLOWED_HOSTS", f"localhost 127.0.0.1 ::1 {host}")
+    else:
+        print(f"The dashboard has no sign-in: whoever can reach {host} can read it.", file=sys.stderr)
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "gpulens_dashboard.child", store, address, str(port)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        env=environ,
+        start_new_session=True,  # Ctrl-C is for the parent to act on
+    )
+
+
+def dashboard_url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def is_listening(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
+
+
+def _free_address(host: str, port: int) -> str:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.create_server((host, port), family=family) as probe:
+            return str(probe.getsockname()[0])
+    except (OSError, OverflowError, TypeError) as error:
+        taken = getattr(error, "errno", None) == errno.EADDRINUSE
+        cause = "the port is in use" if taken else getattr(error, "strerror", error)
+        fix = "Choose another with --port." if taken else "Check the host and the port."
+        raise UserError(f"The dashboard cannot listen on {host}:{port}: {cause}. {fix}") from None
