@@ -1,0 +1,168 @@
+"""The commit protocol: stage the files, create the lane's next record if it is absent, move the files.
+
+Creating the record is the commit. Whoever finds a staging folder can tell its fate from the record of
+its number: the files belong in place if the record bears its token, and are rubbish if it bears another.
+"""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from gpulens_core.errors import UserError
+from gpulens_core.store import disk
+
+BOOKS = "_gpulens"  # Hive and Spark pass over a name that starts with an underscore
+_RECORDS_PER_FOLDER = 10_000
+_STAGING_NAME = re.compile(r"([\w-]+)\.(\d+)\.(\w+)")
+
+T = TypeVar("T")
+StorePath = Annotated[str, msgspec.Meta(pattern=r"^[\w=-]+(/[\w=-]+)+\.\w+$")]
+
+
+class CommitLost(Exception):
+    """Nothing was committed: another writer took the number, or the staged files are gone."""
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """Which commit saved the state that a new owner starts from."""
+
+    number: int
+    offset: int
+    version: int
+
+
+class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A commit record. Fields are only ever added, and a reader skips those that it does not know."""
+
+    number: int
+    token: str  # tells apart the writers that tried for this number
+    time_us: int
+    files: tuple[StorePath, ...] = ()
+    offset: int = 0  # the first record of the partition that is not in the store yet
+    snapshot: Snapshot | None = None
+    abandons: bool = False  # it only takes the number from a writer that seems dead
+
+
+def decode(data: bytes, kind: type[T], path: Path) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UserError(f"{path} is damaged. Restore it from a backup.") from error
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One sequence of commits, numbered from 1 without holes: a partition's, or an import's."""
+
+    root: Path
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / BOOKS / "lanes" / self.name
+
+    def record_path(self, number: int) -> Path:
+        return self.folder / "commits" / f"{number // _RECORDS_PER_FOLDER:08}" / f"{number:012}.json"
+
+    def read(self, number: int) -> Commit | None:
+        path = self.record_path(number)
+        data = disk.read(path)
+        return None if data is None else decode(data, Commit, path)
+
+    def has(self, number: int) -> bool:
+        return disk.exists(self.record_path(number))
+
+    def last(self) -> Commit | None:
+        """Found by doubling and halving: some forty looks among a million records."""
+        present, absent = 0, 1
+        while self.has(absent):
+            present, absent = absent, absent * 2
+        while absent - present > 1:
+            middle = (present + absent) // 2
+            present, absent = (middle, absent) if self.has(middle) else (present, middle)
+        return self.read(present) if present else None
+
+    def settle(self) -> None:
+        """Finish the moves of this lane's commits, and remove what its losers staged."""
+        for staging in stagings(self.root):
+            if staging.lane == self:
+                staging.settle()
+
+
+@dataclass(frozen=True)
+class Staging:
+    """The folder in which one writer gathers the files for one commit."""
+
+    lane: Lane
+    number: int
+    token: str
+
+    @property
+    def folder(self) -> Path:
+        return self.lane.root / BOOKS / "staging" / f"{self.lane.name}.{self.number}.{self.token}"
+
+    def path(self, index: int) -> Path:
+        """Where the record's file of this index waits, under a name that no `*.parquet` matches."""
+        return self.folder / f"{index}.staged"
+
+    def settle(self) -> None:
+        """Safe for anyone at any time. While the number is free its writer may be at work: leave it."""
+        commit = self.lane.read(self.number)
+        if commit is None:
+            return
+        if commit.token == self.token:
+            for index, target in enumerate(commit.files):
+                disk.move(self.path(index), self.lane.root / target)
+        disk.remove_folder(self.folder)
+
+
+def stagings(root: Path) -> Iterator[Staging]:
+    for name in sorted(disk.names(root / BOOKS / "staging")):
+        if match := _STAGING_NAME.fullmatch(name):
+            yield Staging(Lane(root, match[1]), int(match[2]), match[3])
+
+
+class Draft:
+    """One try for a lane's next number."""
+
+    def __init__(self, lane: Lane, number: int) -> None:
+        self.staging = Staging(lane, number, secrets.token_hex(8))
+        self._targets: list[str] = []
+
+    def add(self, target: Path, data: bytes) -> None:
+        """Stage a file that the commit will put at `target`."""
+        try:
+            disk.write(self.staging.path(len(self._targets)), data)
+        except FileNotFoundError as error:
+            raise CommitLost from error
+        self._targets.append(target.relative_to(self.staging.lane.root).as_posix())
+
+    def add_table_file(self, table: str, date: str, data: bytes) -> None:
+        lane, number = self.staging.lane, self.staging.number
+        name = f"{lane.name}-{number:012}-{len(self._targets)}.parquet"
+        self.add(lane.root / table / f"date={date}" / name, data)
+
+    def commit(
+        self, time_us: int, offset: int = 0, snapshot: Snapshot | None = None, *, abandons: bool = False
+    ) -> Commit:
+        """After an OSError the record may exist: call this again, and never `discard`."""
+        staging, lane = self.staging, self.staging.lane
+        files = tuple(self._targets)
+        commit = Commit(staging.number, staging.token, time_us, files, offset, snapshot, abandons)
+        if all(disk.exists(staging.path(index)) for index in range(len(files))):
+            with suppress(FileNotFoundError):  # the winner has just removed the staging folder
+                disk.create(lane.record_path(commit.number), msgspec.json.encode(commit), staging.folder)
+        if lane.read(commit.number) != commit:
+            self.discard()
+            raise CommitLost
+        lane.settle()
+        return commit
+
+    def discard(self) -> None:
+        disk.remove_folder(self.staging.folder)

@@ -1,0 +1,196 @@
+"""A store's folder: making it, opening it, and which files are committed. It needs no Polars."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import msgspec
+
+from gpulens_core.errors import UserError
+from gpulens_core.store import disk
+from gpulens_core.store.lane import BOOKS, Commit, Lane, Staging, decode, stagings
+
+FORMAT_VERSION = 1
+IMPORT_PREFIX = "import-"
+_MOVE_WAIT_S = 2.0
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_TABLE_FILE = re.compile(r"([\w-]+)-(\d{12})-\d+\.parquet")
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _Stream(msgspec.Struct):
+    topic: str
+    stream_id: str
+    partitions: int
+
+
+class _Placed(NamedTuple):
+    lane: str
+    number: int
+    path: str  # within the store
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+
+    @classmethod
+    def create(cls, location: str) -> Self:
+        """Open the store, making it first if the folder is absent or empty."""
+        root = _root(location)
+        try:
+            if not disk.exists(_format_path(root)):
+                _refuse_taken_folder(root)
+                disk.create(_format_path(root), msgspec.json.encode(_Format(FORMAT_VERSION)), root / BOOKS)
+        except OSError as error:
+            raise UserError(
+                f"Cannot make a store in {root}: {error.strerror}. "
+                "Give --store a folder that you can write to, on a filesystem with hard links."
+            ) from error
+        return cls.open(location)
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        root = _root(location)
+        with _reading(root):
+            data = disk.read(_format_path(root))
+        if data is None:
+            raise UserError(
+                f"There is no gpulens store in {root}. Name yours with --store, "
+                "or make one with `gpulens up`, `gpulens pipeline` or `gpulens analyze --store`."
+            )
+        version = decode(data, _Format, _format_path(root)).format
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"The store in {root} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade gpulens."
+            )
+        return cls(root)
+
+    def files(self, table: str) -> list[Path]:
+        """The table's committed files, by date: all of a commit's or none. It writes nothing.
+
+        A file whose writer died before moving it is given where it waits, under another name.
+        """
+        with _reading(self.root):
+            # A listing can see half of a commit that lands meanwhile, so the first only chooses
+            # the commits, and the second finds their files.
+            seen = [(staging.lane.name, staging.number) for staging, _ in self._unmoved()]
+            seen += [(file.lane, file.number) for file in self._placed(table)]
+            newest = dict(sorted(seen))
+            waiting = self._waiting(table, newest)
+            placed = {file.path for file in self._placed(table) if file.number <= newest.get(file.lane, 0)}
+        return [self.root / path if path in placed else waiting[path] for path in sorted({*placed, *waiting})]
+
+    def _placed(self, table: str) -> Iterator[_Placed]:
+        for day in disk.names(self.root / table):
+            for name in disk.names(self.root / table / day):
+                if match := _TABLE_FILE.fullmatch(name):
+                    yield _Placed(match[1], int(match[2]), f"{table}/{day}/{name}")
+
+    def _unmoved(self) -> Iterator[tuple[Staging, Commit]]:
+        for staging in stagings(self.root):
+            commit = staging.lane.read(staging.number)
+            if commit and commit.token == staging.token:
+                yield staging, commit
+
+    def _waiting(self, table: str, newest: dict[str, int]) -> dict[str, Path]:
+        """The staged files of those commits, by where they are going."""
+        waiting = {}
+        for staging, commit in self._unmoved():
+            for index, target in enumerate(commit.files):
+                wanted = target.startswith(f"{table}/") and commit.number <= newest.get(staging.lane.name, 0)
+                if wanted and _stays_staged(staging, index):
+                    waiting[target] = staging.path(index)
+        return waiting
+
+    def partition_lanes(self, topic: str, stream_id: str, partitions: int) -> list[Lane]:
+        """A lane for each partition. The first call for a stream fixes their number."""
+        name = f"{topic}-{_digest(stream_id, 12)}"
+        path = self.root / BOOKS / "streams" / f"{name}.json"
+        wanted = msgspec.json.encode(_Stream(topic, stream_id, partitions))
+        fixed = decode(disk.read(path) or disk.create(path, wanted, path.parent), _Stream, path).partitions
+        if partitions != fixed:
+            raise UserError(
+                f"The {topic} topic has {partitions} partitions, but had {fixed} when the store in "
+                f"{self.root} first read it. Nodes have changed partition, away from their state. "
+                "Use a new store, or delete the topic so that it is made anew."
+            )
+        return [Lane(self.root, f"{name}-{partition}") for partition in range(partitions)]
+
+    def import_lane(self, name: str) -> Lane:
+        return Lane(self.root, IMPORT_PREFIX + _digest(name, 32))
+
+    @contextmanager
+    def single_process(self) -> Iterator[None]:
+        """For a pipeline with no broker, whose lanes no consumer group shares out."""
+        with ExitStack() as held:
+            try:
+                held.enter_context(disk.lock(self.root / BOOKS / "local.lock"))
+            except BlockingIOError:
+                raise UserError(
+                    f"Another `gpulens up` is writing to {self.root}. Stop it, or choose another --store."
+                ) from None
+            except OSError as error:
+                raise UserError(f"Cannot lock the store in {self.root}: {error.strerror}.") from error
+            yield
+
+    def check_writable(self) -> None:
+        """Try what a commit does."""
+        probe = self.root / BOOKS / "staging" / f"{time.time_ns()}.tmp"
+        try:
+            disk.create(probe, b"", probe.parent)
+            disk.remove(probe)
+        except OSError as error:
+            raise UserError(f"Cannot write to the store in {self.root}: {error.strerror}.") from error
+
+
+def _stays_staged(staging: Staging, index: int) -> bool:
+    """A live writer is about to move the file, which would leave the reader a dead path: wait for it."""
+    age_s = time.time() - (disk.modified_s(staging.lane.record_path(staging.number)) or 0)
+    deadline = time.monotonic() + _MOVE_WAIT_S - abs(age_s)
+    while disk.exists(staging.path(index)):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(0.005)
+    return False
+
+
+def _root(location: str) -> Path:
+    if url := _URL.match(location):
+        raise UserError(f"A store cannot be at a {url[0]} URL. Give a folder on a local or shared disk.")
+    return Path(location).expanduser().absolute()
+
+
+def _format_path(root: Path) -> Path:
+    return root / BOOKS / "format.json"
+
+
+def _refuse_taken_folder(root: Path) -> None:
+    # A fresh volume has lost+found. The last look allows for a worker that made the store meanwhile.
+    others = [name for name in disk.names(root) if name not in (BOOKS, "lost+found") and name[0] != "."]
+    if others and not disk.exists(_format_path(root)):
+        raise UserError(
+            f"{root} is not a gpulens store, and holds other files, such as {min(others)}. "
+            "Give --store a new or empty folder."
+        )
+
+
+def _digest(text: str, digits: int) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:digits]
+
+
+@contextmanager
+def _reading(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read the store in {root}: {error.strerror}.") from error
