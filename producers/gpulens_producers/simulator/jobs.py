@@ -1,0 +1,109 @@
+"""The scheduler: it starts and ends jobs, and keeps what each GPU is running as arrays."""
+
+import itertools
+import math
+from dataclasses import fields
+
+import numpy as np
+
+from gpulens_core.records import Subject
+from gpulens_producers.simulator.arrays import Floats, Groups
+from gpulens_producers.simulator.layout import Layout
+from gpulens_producers.simulator.workloads import WORKLOADS, Workload
+
+_USERS = 12
+_TRAITS = tuple(field.name for field in fields(Workload) if field.type is float)
+# A pipeline's later stages draw more power and hold more memory than its first.
+_LATER_STAGE = {"demand_w": 1.15, "sm_active": 1.15, "memory_share": 1.3}
+
+
+class Jobs:
+    def __init__(self, layout: Layout, rng: np.random.Generator) -> None:
+        self._layout = layout
+        self._rng = rng
+        self._job_numbers = itertools.count(int(rng.integers(100_000, 900_000)))
+        count = len(layout.identities)
+        self.slots = Groups([len(slot.gpus) for slot in layout.slots])
+        self.owners: list[Subject | None] = [None] * len(layout.slots)
+        self.guests: dict[int, Subject] = {}  # second tenants, by GPU
+        self.changed_nodes = set(range(len(layout.nodes)))  # whose owners are not yet reported
+        # When each slot's job ends or, if it has none, the next one starts.
+        self.next_change_s = np.zeros(len(layout.slots))
+
+        self.held = np.zeros(count, dtype=bool)
+        self.started_s = np.zeros(count)
+        self.startup_s = np.ones(count)
+        self.checkpoint_s = np.zeros(count)
+        self.traits: dict[str, Floats] = {
+            name: np.full(count, float(getattr(WORKLOADS["idle"], name))) for name in _TRAITS
+        }
+        self._fill_cluster()
+
+    def advance(self, now_s: float) -> None:
+        for slot in np.flatnonzero(self.next_change_s <= now_s).tolist():
+            if self.owners[slot]:
+                self.end(slot, now_s)
+            else:
+                self.start(slot, now_s)
+
+    def new_owner(self, name: str) -> Subject:
+        number = next(self._job_numbers)
+        return Subject(
+            cgroup=f"/system.slice/slurmstepd.scope/job_{number}",
+            job=name,
+            run_id=self._layout.stable_id("run", number).hex[:16],
+            user=f"user{self._rng.integers(_USERS) + 1:02}",
+        )
+
+    def start(self, slot: int, now_s: float, name: str | None = None) -> Subject:
+        rng, gpus, kind = self._rng, self._layout.slots[slot].gpus, self._layout.slots[slot].workload
+        workload, where = WORKLOADS[kind], slice(gpus.start, gpus.stop)
+        for trait in _TRAITS:
+            self.traits[trait][where] = getattr(workload, trait)
+        for trait, spread in (("demand_w", 0.05), ("memory_share", 0.03), ("cycle_s", 0.3)):
+            self.traits[trait][where] *= rng.uniform(1 - spread, 1 + spread)
+        if kind == "pipeline":
+            for trait, factor in _LATER_STAGE.items():
+                self.traits[trait][gpus.start + len(gpus) // 2 : gpus.stop] *= factor
+        if len(gpus) == 1:
+            self.traits["nvlink_bytes_per_s"][where] = 0
+        self.held[where] = True
+        self.started_s[where] = now_s
+        self.startup_s[where] = rng.uniform(25, 70)
+        self.checkpoint_s[where] = rng.uniform(8, 30)
+        self.next_change_s[slot] = now_s + workload.lifetime_s * rng.lognormal(0, 0.5)
+        owner = self.owners[slot] = self.new_owner(name or workload.names[rng.integers(len(workload.names))])
+        self._mark_changed(gpus)
+        return owner
+
+    def end(self, slot: int, now_s: float) -> None:
+        gpus = self._layout.slots[slot].gpus
+        self.held[gpus.start : gpus.stop] = False
+        self.owners[slot] = None
+        self.next_change_s[slot] = now_s + self._rng.uniform(20, 180)
+        self._mark_changed(gpus)
+
+    def hold(self, slot: int) -> None:
+        """Leave the slot as it is, running or empty, until `release`."""
+        self.next_change_s[slot] = math.inf
+
+    def release(self, slot: int, now_s: float) -> None:
+        wait_s = self._rng.uniform(900, 3600) if self.owners[slot] else self._rng.uniform(20, 180)
+        self.next_change_s[slot] = now_s + wait_s
+
+    def set_guest(self, gpu: int, guest: Subject | None) -> None:
+        if guest:
+            self.guests[gpu] = guest
+        else:
+            del self.guests[gpu]
+        self._mark_changed(range(gpu, gpu + 1))
+
+    def _fill_cluster(self) -> None:
+        """Begin in the middle of a working day: jobs are at any point of their lives."""
+        for slot, place in enumerate(self._layout.slots):
+            age_s = 100 + self._rng.random() * WORKLOADS[place.workload].lifetime_s
+            self.start(slot, -age_s)
+            self.next_change_s[slot] = (self.next_change_s[slot] + age_s) * self._rng.random()
+
+    def _mark_changed(self, gpus: range) -> None:
+        self.changed_nodes.update(self._layout.nodes.of_gpu[gpus.start : gpus.stop].tolist())

@@ -1,0 +1,137 @@
+"""The nodes' agents: they turn the model's arrays into wire messages, with no work per sample."""
+
+import itertools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpulens_core.metrics import METRICS
+from gpulens_core.records import Event, Subject
+from gpulens_core.wire import Block, Message
+from gpulens_producers.simulator.arrays import Columns, Floats, Index
+from gpulens_producers.simulator.causes import Levels
+from gpulens_producers.simulator.injection import owned
+from gpulens_producers.simulator.jobs import Jobs
+from gpulens_producers.simulator.layout import Layout
+from gpulens_producers.simulator.scenario import Scenario
+
+_IDS = {table: {metric.name: metric.id for metric in metrics} for table, metrics in METRICS.items()}
+
+
+class _Rows:
+    """The subjects that a node reports in one table, and where their values are in the model's arrays."""
+
+    def __init__(self, subjects: list[Subject], places: list[int], samples: int) -> None:
+        self.subjects = subjects
+        self.places: Index = np.array(places, dtype=np.intp)
+        self.subject_index = np.tile(np.arange(len(places), dtype="<u2"), samples).tobytes()
+
+
+@dataclass
+class _Agent:
+    node: str
+    boot_id: str
+    run: str | None = None  # None while it is not running
+    sequence: int = 0
+    rows: dict[str, _Rows] = field(default_factory=dict)
+
+
+class Agents:
+    def __init__(
+        self, scenario: Scenario, layout: Layout, jobs: Jobs, rng: np.random.Generator, samples: int
+    ) -> None:
+        self._scenario = scenario
+        self._layout = layout
+        self._jobs = jobs
+        self._samples = samples
+        self._agents = [_Agent(name, str(layout.stable_id("boot", name))) for name in layout.node_names]
+        # Agents do not sample in step with each other.
+        self._offsets_us = rng.integers(round(min(scenario.interval_s, 1) * 9e5), size=(len(layout.nodes), 1))
+        self._job_gpus = np.ones(scenario.gpus)  # how many its job holds on its node
+
+    def report(
+        self,
+        times_s: Floats,
+        end_s: float,
+        tables: dict[str, Columns],
+        events: dict[int, list[Event]],
+        levels: Levels,
+    ) -> list[Message]:
+        for node in self._jobs.changed_nodes:
+            self._refresh(node, times_s[0], levels)
+        self._jobs.changed_nodes.clear()
+        stacks = {table: self._stack(table, columns) for table, columns in tables.items()}
+        fields = {table: tuple(map(_IDS[table].__getitem__, columns)) for table, columns in tables.items()}
+        times_us = (self._offsets_us + [self._scenario.micros(time_s) for time_s in times_s]).astype("<i8")
+        sealed_us = self._scenario.micros(end_s)
+        messages = []
+        for node, agent in enumerate(self._agents):
+            if agent.run is not None:
+                blocks = [
+                    Block(
+                        table,
+                        rows.subjects,
+                        rows.subject_index,
+                        times_us[node].repeat(len(rows.subjects)).tobytes(),
+                        fields[table],
+                        stacks[table].take(rows.places, axis=2).tobytes(),
+                    )
+                    for table, rows in agent.rows.items()
+                    if rows.subjects
+                ]
+                messages.append(self._message(agent, sealed_us, blocks, events.get(node, [])))
+        return messages
+
+    def close(self, now_s: float) -> list[Message]:
+        now_us = self._scenario.micros(now_s)
+        return [self._message(agent, now_us, [], [], closing=True) for agent in self._agents if agent.run]
+
+    def _message(
+        self, agent: _Agent, ts: int, blocks: list[Block], events: list[Event], closing: bool = False
+    ) -> Message:
+        agent.sequence += 1
+        return Message(
+            cluster=self._scenario.cluster,
+            node=agent.node,
+            agent_run=str(agent.run),
+            sequence=agent.sequence,
+            ts=ts,
+            blocks=blocks,
+            events=events,
+            boot_id=agent.boot_id,
+            simulated=True,
+            closing=closing,
+        )
+
+    def _stack(self, table: str, columns: Columns) -> Floats:
+        width = len(self._agents) if table == "host_samples" else self._scenario.gpus
+        stack = np.empty((len(columns), self._samples, width), dtype="<f8")
+        for layer, (name, values) in zip(stack, columns.items(), strict=True):
+            layer[:] = values
+            # The model has each GPU's part of its job. Amounts add up over the job; shares do not.
+            if table == "cgroup_samples" and not name.endswith("_pct"):
+                layer *= self._job_gpus
+        return stack
+
+    def _refresh(self, node: int, now_s: float, levels: Levels) -> None:
+        """Take in a change of the node's owners or faults."""
+        agent, jobs, gpus = self._agents[node], self._jobs, self._layout.nodes.gpus(node)
+        if levels["agent_killed"][gpus.start]:
+            agent.run = None
+        elif agent.run is None:
+            agent.run = self._layout.stable_id("agent", node, self._scenario.micros(now_s)).hex
+            agent.sequence = 0
+        owners = {gpu: jobs.owners[jobs.slots.of_gpu[gpu]] for gpu in gpus}
+        present = [gpu for gpu in gpus if not levels["gpu_lost"][gpu]]
+        subjects = [owned(self._layout.identities[gpu], owners[gpu], jobs.guests.get(gpu)) for gpu in present]
+        cgroups = {}
+        for owner, run in itertools.groupby(gpus, key=owners.__getitem__):
+            held = list(run)
+            self._job_gpus[held] = len(held)
+            if owner:
+                cgroups[owner] = held[0]
+        agent.rows = {
+            "gpu_samples": _Rows(subjects, present, self._samples),
+            "host_samples": _Rows([Subject()], [node], self._samples),
+            "cgroup_samples": _Rows(list(cgroups), list(cgroups.values()), self._samples),
+        }

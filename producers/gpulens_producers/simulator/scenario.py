@@ -1,0 +1,85 @@
+"""What to simulate, and what really happened."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gpulens_core.errors import UserError
+from gpulens_producers.simulator.causes import find_cause
+
+GPUS_PER_NODE = 8
+MAX_GPUS = 200_000
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A fault to inject. Each takes a node of its own."""
+
+    kind: str
+    cause: str | None = None  # None is the kind's first in CAUSES
+    start_s: float = 450.0
+    duration_s: float | None = 900.0  # None is for ever. A leak also ends when it kills its job.
+    strength: float = 0.7  # from 0, mild, to 1, severe
+
+    def __post_init__(self) -> None:
+        find_cause(self.kind, self.cause)
+        if not 0 <= self.strength <= 1:
+            raise UserError(f"A fault's strength is from 0 to 1, not {self.strength}.")
+        if not (self.start_s >= 0 and (self.duration_s is None or self.duration_s >= 0)):
+            raise UserError("A fault's start and duration cannot be negative.")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Equal scenarios give equal messages."""
+
+    seed: int = 0
+    gpus: int = 64  # eight to a node; the last node has the rest
+    faults: tuple[Fault, ...] = ()
+    start: datetime = datetime(2026, 1, 1, tzinfo=UTC)
+    cluster: str = "sim"
+    interval_s: float = 1.0
+    clock_flags: bool = True  # whether GPUs report their clock-event reasons
+    psi: bool = True  # whether any node has pressure-stall information
+
+    def __post_init__(self) -> None:
+        if self.seed < 0:
+            raise UserError("The seed cannot be negative.")
+        if not 1 <= self.gpus <= MAX_GPUS:
+            raise UserError(f"The simulator takes 1 to {MAX_GPUS:,} GPUs, not {self.gpus:,}.")
+        if not 0.01 <= self.interval_s <= 60:
+            raise UserError(f"Samples come every 0.01 to 60 s, not every {self.interval_s} s.")
+        if self.start.tzinfo is None or not 1971 <= self.start.year < 2190:
+            raise UserError("The start needs a time zone, and a year from 1971 to 2189.")
+        if len(self.faults) > self.nodes:
+            raise UserError(
+                f"Each fault takes a node of its own: {len(self.faults)} faults need as many nodes "
+                f"of {GPUS_PER_NODE} GPUs, and this cluster has {self.nodes}."
+            )
+
+    @property
+    def nodes(self) -> int:
+        return math.ceil(self.gpus / GPUS_PER_NODE)
+
+    def micros(self, elapsed_s: float) -> int:
+        """A moment of the simulation, as a time on the wire."""
+        return round(self.start.timestamp() * 1e6) + round(elapsed_s * 1e6)
+
+
+@dataclass(frozen=True)
+class Truth:
+    """An injected fault. The times are the cause's: symptoms such as heat come and go a little later."""
+
+    kind: str
+    cause: str
+    strength: float
+    cluster: str
+    node: str
+    gpus: tuple[int, ...]
+    gpu_uuids: tuple[str, ...]
+    job: str
+    run_id: str
+    user: str
+    culprit: str | None  # the competing job
+    start: datetime
+    end: datetime | None  # None while it lasts
