@@ -42,7 +42,7 @@ def write(path: Path, data: bytes) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-    _sync(path.parent)
+    sync(path.parent)
 
 
 def create(path: Path, data: bytes, scratch: Path) -> bytes:
@@ -58,7 +58,7 @@ def create(path: Path, data: bytes, scratch: Path) -> bytes:
             os.link(temporary, path)
     finally:
         remove(temporary)
-    _sync(path.parent)
+    sync(path.parent)
     return path.read_bytes()
 
 
@@ -70,7 +70,7 @@ def move(source: Path, target: Path) -> None:
     except FileNotFoundError:
         if exists(source):
             raise
-    _sync(target.parent)
+    sync(target.parent)
 
 
 def remove(path: Path) -> None:
@@ -90,16 +90,17 @@ def lock(path: Path) -> Iterator[None]:
         yield
 
 
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(folder: Path) -> None:
+def sync(folder: Path) -> None:
+    """Make a folder's entries outlast a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)

@@ -117,6 +117,8 @@ class Staging:
         if commit is None:
             return
         if commit.token == self.token:
+            # Its writer may have died before syncing the record, which no moved file may outlast.
+            disk.sync(self.lane.record_path(self.number).parent)
             for index, target in enumerate(commit.files):
                 disk.move(self.path(index), self.lane.root / target)
         disk.remove_folder(self.folder)

@@ -1,5 +1,6 @@
 """A store's folder: making it, opening it, and which files are committed. It needs no Polars."""
 
+import errno
 import hashlib
 import re
 import time
@@ -143,14 +144,15 @@ class Store:
                 raise UserError(f"Cannot lock the store in {self.root}: {error.strerror}.") from error
             yield
 
-    def check_writable(self) -> None:
+    def check_writable(self, *, allow_full: bool = False) -> None:
         """Try what a commit does."""
         probe = self.root / BOOKS / "staging" / f"{time.time_ns()}.tmp"
         try:
             disk.create(probe, b"", probe.parent)
             disk.remove(probe)
         except OSError as error:
-            raise UserError(f"Cannot write to the store in {self.root}: {error.strerror}.") from error
+            if not (allow_full and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                raise UserError(f"Cannot write to the store in {self.root}: {error.strerror}.") from error
 
 
 def _stays_staged(staging: Staging, index: int) -> bool:

@@ -1,0 +1,31 @@
+"""`gpulens pipeline`."""
+
+import logging
+from contextlib import closing
+
+from gpulens import options
+
+log = logging.getLogger(__name__)
+
+
+def pipeline(
+    kafka: options.Kafka = None,
+    store: options.Store = None,
+    config: options.Config = None,
+    duration: options.Duration = None,
+) -> None:
+    """Turn the samples in Kafka into features and findings in the store. Start more to share the work."""
+    stop = options.stop_signal(duration)
+
+    from gpulens_core.settings import load_settings
+    from gpulens_core.store.layout import Store
+    from gpulens_core.text import printable
+    from gpulens_core.transport.kafka import KafkaTransport
+    from gpulens_pipeline.worker import run_pipeline
+
+    settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store})
+    with closing(KafkaTransport(settings.kafka)) as transport:
+        opened = Store.create(settings.store)
+        log.info(printable(f"Reading from Kafka at {settings.kafka.bootstrap} into {opened.root}."))
+        run_pipeline(settings, transport, opened, stop)
+    log.info("Stopped.")

@@ -1,0 +1,139 @@
+"""The loop that runs a stage over the partitions of one topic that this worker holds."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from gpulens_core import wire
+from gpulens_core.errors import UserError
+from gpulens_core.store.lane import CommitLost, Lane
+from gpulens_core.store.layout import Store
+from gpulens_core.transport.base import Outgoing, Record, Subscription, Transport, TransportUnavailable
+from gpulens_pipeline.partition import Partition, Role
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.2
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
+_TRIES_AT_STOP = 3
+_TICK = wire.encode(wire.Tick())
+
+
+class Consumer:
+    def __init__(self, role: Role, transport: Transport, store: Store) -> None:
+        self._role, self._transport, self._store = role, transport, store
+        self._subscription: Subscription | None = None
+        self._held: dict[int, Partition] = {}
+        self._reported: dict[int, int] = {}
+        self._tick_at = time.monotonic() + role.settings.tick_interval_s
+
+    def run(self, stopping: Callable[[], bool]) -> None:
+        try:
+            self._run_until(stopping)
+            self._wind_up()
+        finally:
+            if self._subscription:
+                self._subscription.close()
+
+    def _run_until(self, stopping: Callable[[], bool]) -> None:
+        """While the disk or the broker fails nothing more is read, so that memory stays bounded."""
+        retry_s = retry_at = 0.0
+        while not stopping():
+            if time.monotonic() < retry_at:
+                time.sleep(_POLL_S / 4)
+                continue
+            try:
+                self._turn()
+            except (OSError, TransportUnavailable) as error:
+                if not retry_s:
+                    log.warning("Work on %s waits, and loses nothing. %s", self._role.topic, self._why(error))
+                retry_s = min(max(2 * retry_s, _FIRST_RETRY_S), _LAST_RETRY_S)
+                retry_at = time.monotonic() + retry_s
+            else:
+                if retry_s:
+                    log.info("Work on %s goes on.", self._role.topic)
+                retry_s = 0.0
+
+    def _turn(self) -> None:
+        self._each(Partition.flush)
+        self._take_in(_POLL_S)
+        if self._role.topic == "samples":
+            self._tick()
+        self._each(lambda partition: partition.work(time.monotonic(), len(self._held)))
+
+    def _wind_up(self) -> None:
+        replayable = self._transport.replayable
+        for tries_left in reversed(range(_TRIES_AT_STOP)):
+            try:
+                self._each(Partition.flush)
+                if not replayable:
+                    while self._take_in(0):
+                        pass
+                elif self._role.eager and self._held:
+                    self._take_in(_POLL_S)  # this worker's own last summaries
+                self._each(Partition.finish)
+                return
+            except (OSError, TransportUnavailable) as error:
+                if replayable:
+                    log.warning(
+                        "The next worker takes up %s from here. %s", self._role.topic, self._why(error)
+                    )
+                    return
+                if not tries_left:
+                    raise UserError(f"The last {self._role.topic} are lost. {self._why(error)}") from error
+                time.sleep(_FIRST_RETRY_S)
+
+    def _take_in(self, timeout_s: float) -> bool:
+        """Hand the next records to their partitions, and say whether there were any."""
+        subscription = self._subscription = self._subscription or self._transport.subscribe(self._role.topic)
+        self._resume(subscription)
+        batches: dict[int, list[Record]] = defaultdict(list)
+        for record in subscription.poll(timeout_s):
+            batches[record.partition].append(record)
+        for index in self._held.keys() - subscription.assigned():
+            log.info("Gave up %s.", self._held.pop(index).label)
+        for index, records in batches.items():
+            if index in self._held:
+                self._held[index].gather(records, time.monotonic())
+        return bool(batches)
+
+    def _resume(self, subscription: Subscription) -> None:
+        """Load and seek the partitions that are newly assigned, or whose commit was lost."""
+        to_seek = subscription.awaiting_seek() | (subscription.assigned() - self._held.keys())
+        if not to_seek:
+            return
+        lanes = self._lanes()
+        for index in sorted(to_seek):
+            held = self._held.get(index)
+            if not (held and held.lane == lanes[index] and held.is_current()):
+                held = self._held[index] = Partition(self._role, self._transport, lanes[index], index)
+                if self._transport.replayable:
+                    log.info("Took %s at offset %d.", held.label, held.committed)
+            subscription.seek(index, held.offset)
+
+    def _lanes(self) -> list[Lane]:
+        topic, transport = self._role.topic, self._transport
+        return self._store.partition_lanes(topic, transport.stream_id(topic), transport.partitions(topic))
+
+    def _tick(self) -> None:
+        if self._held and time.monotonic() >= self._tick_at:
+            self._transport.publish("samples", [Outgoing(_TICK, partition=index) for index in self._held])
+            self._tick_at = time.monotonic() + self._role.settings.tick_interval_s
+
+    def _each(self, action: Callable[[Partition], None]) -> None:
+        for index, partition in list(self._held.items()):
+            try:
+                action(partition)
+            except CommitLost:
+                log.info("Another worker committed to %s first; this one's work is dropped.", partition.label)
+                del self._held[index]
+                continue
+            if self._subscription and self._reported.get(index) != partition.committed:
+                self._reported[index] = partition.committed
+                self._subscription.report(index, partition.committed)
+
+    def _why(self, error: Exception) -> str:
+        if isinstance(error, OSError):
+            return f"Cannot use the store in {self._store.root}: {error.strerror or error}."
+        return str(error)

@@ -1,0 +1,181 @@
+"""One partition in a worker's hands: recovery, steps and commits."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from gpulens_core.settings.worker import WorkerSettings
+from gpulens_core.store import attachments, disk
+from gpulens_core.store.commit import add_tables
+from gpulens_core.store.lane import Commit, Draft, Lane, Snapshot
+from gpulens_core.tables import SCHEMAS, conform
+from gpulens_core.transport.base import MessagesRefused, Outgoing, Record, Topic, Transport
+from gpulens_pipeline.cadence import Cadence
+from gpulens_pipeline.cursor import Cursor
+from gpulens_pipeline.stage import Drained, Frames, Stage, Stamp
+
+log = logging.getLogger(__name__)
+
+# A queue in memory acknowledges what a crash then loses, so keep more than the cluster stage can lag by.
+_SUMMARIES_KEPT_WITHOUT_BROKER = 32
+_WINDOW_KEY = ("ts", "cluster", "node", "gpu", "gpu_uuid")
+
+
+@dataclass(frozen=True)
+class Role:
+    """What is done with a topic."""
+
+    topic: Topic
+    make_stage: Callable[[Frames | None], Stage]
+    settings: WorkerSettings
+    eager: bool = False  # all of its output is urgent, and each commit saves its state
+
+
+@dataclass
+class _Pending:
+    """Output that has left the stage, held until the store has it."""
+
+    stamp: Stamp
+    offset: int
+    drained: Drained
+    state: Frames | None
+    staged: tuple[Draft, Snapshot | None] | None = None
+
+
+class Partition:
+    """After an OSError or TransportUnavailable, call `flush` until it returns. After CommitLost, drop it."""
+
+    def __init__(self, role: Role, transport: Transport, lane: Lane, index: int) -> None:
+        self.lane = lane
+        self.label = f"{role.topic} partition {index}"
+        self._role, self._transport = role, transport
+        self._last, state = _recover(lane)
+        self.committed = self._last.offset
+        self._saved = self._last.snapshot.offset if self._last.snapshot else self.committed
+        self._cursor = Cursor(self.label, self._saved, self.committed)
+        self._replayed_commits = range(
+            self._last.snapshot.number + 1 if self._last.snapshot else 1, self._last.number + 1
+        )
+        self._stage = role.make_stage(state)
+        self._cadence = Cadence(role.settings)
+        self._consumed = self._saved
+        self._pending: _Pending | None = None
+        self._outbox = attachments.read_summaries(lane)
+
+    @property
+    def offset(self) -> int:
+        """Of the next record to read."""
+        return self._cursor.offset
+
+    def is_current(self) -> bool:
+        """Whether nobody else has committed since."""
+        return not self.lane.has(self._last.number + 1)
+
+    def gather(self, records: Sequence[Record], now: float) -> None:
+        self._cursor.add(records)
+        self._cadence.gathered(sum(len(record.value) for record in records), now)
+
+    def work(self, now: float, partitions: int) -> None:
+        """Do what is due. `partitions` is how many share the worker's memory."""
+        if self._cadence.step_due(now, partitions):
+            self._step()
+        if self._consumed < self.committed:  # still replaying
+            return
+        stage, always_save = self._stage, self._role.eager or not self._transport.replayable
+        save = self._cadence.snapshot_due(now) and self._consumed != self._saved
+        # Without a broker a summary can be read only once, so one that gave no output counts too.
+        unrepeatable = self._role.eager and not self._transport.replayable and self._consumed != self._saved
+        waiting = stage.has_output or unrepeatable
+        if save or (
+            waiting and self._cadence.output_due(now, partitions, urgent=self._role.eager or stage.urgent)
+        ):
+            self._cadence.committed(now, output=stage.has_output, snapshot=save or always_save)
+            self._commit(save=save or always_save)
+
+    def finish(self) -> None:
+        """Commit everything with the state, so that the next owner has nothing to replay."""
+        self._step()
+        if self._consumed >= self.committed and self._consumed != self._saved:
+            self._commit(save=True)
+
+    def _step(self) -> None:
+        replayed, new = self._cursor.take()
+        if replayed:
+            self._stage.consume(replayed)
+            self._stage.drain(Stamp(self.lane.name, self._last.number, self._last.time_us))
+        if new:
+            self._stage.consume(new)
+        self._consumed = self._cursor.offset
+        self._cadence.stepped()
+
+    def _commit(self, *, save: bool) -> None:
+        time_us = max(time.time_ns() // 1000, self._last.time_us + 1)
+        stamp = Stamp(self.lane.name, self._last.number + 1, time_us)
+        drained = self._stage.drain(stamp)
+        self._pending = _Pending(stamp, self._consumed, drained, self._stage.state() if save else None)
+        self.flush()
+
+    def flush(self) -> None:
+        """The order of a commit. The summary goes out after it, and is acknowledged before the next."""
+        if pending := self._pending:
+            pending.staged = pending.staged or self._stage_files(pending)
+            draft, snapshot = pending.staged
+            self._last = draft.commit(pending.stamp.time_us, pending.offset, snapshot)
+            self._pending, self.committed = None, pending.offset
+            if pending.state is not None:
+                self._saved = pending.offset
+            if pending.drained.summary is not None:
+                self._outbox.append(pending.drained.summary)
+            kept = 1 if self._transport.replayable else _SUMMARIES_KEPT_WITHOUT_BROKER
+            attachments.prune(self.lane, snapshot.number if snapshot else 0, self._last.number + 1 - kept)
+        if self._outbox:
+            try:
+                self._transport.publish("summaries", [Outgoing(each, partition=0) for each in self._outbox])
+            except MessagesRefused as error:
+                log.error("%s: a summary is dropped, and findings may be missed. %s", self.label, error)
+            self._outbox = []
+
+    def _stage_files(self, pending: _Pending) -> tuple[Draft, Snapshot | None]:
+        draft, snapshot = Draft(self.lane, pending.stamp.number), self._last.snapshot
+        try:
+            add_tables(draft, self._without_stored_windows(pending.drained.tables))
+            if pending.drained.summary is not None:
+                attachments.add_summary(draft, pending.drained.summary)
+            if pending.state is not None:
+                snapshot = attachments.add_snapshot(draft, pending.state, pending.offset)
+        except BaseException:
+            draft.discard()
+            raise
+        return draft, snapshot
+
+    def _without_stored_windows(self, tables: Frames) -> Frames:
+        """When retention has eaten into the replay, the state holds windows that were committed since."""
+        features = tables.get("features")
+        if not self._cursor.replay_had_holes or features is None or features.is_empty():
+            return tables
+        commits = filter(None, map(self.lane.read, self._replayed_commits))
+        paths = [
+            self.lane.root / path for each in commits for path in each.files if path.startswith("features/")
+        ]
+        features, key = conform(features, SCHEMAS["features"]), _WINDOW_KEY
+        earliest = features["ts"].min()
+        for path in filter(disk.exists, paths):
+            stored = pl.scan_parquet(path, glob=False).filter(pl.col("ts") >= earliest)
+            features = features.join(stored.select(key).collect(), on=key, how="anti", nulls_equal=True)
+        return tables | {"features": features}
+
+
+def _recover(lane: Lane) -> tuple[Commit, Frames | None]:
+    """The lane's last commit, with its moves finished, and the state that was saved last."""
+    while True:
+        last = lane.last() or Commit(number=0, token="", time_us=0)
+        lane.settle()
+        try:
+            return last, attachments.read_snapshot(lane, last.snapshot) if last.snapshot else None
+        except attachments.SnapshotUnreadable as error:
+            if not lane.has(last.number + 1):  # otherwise the previous owner has just replaced it
+                log.error("%s is missing or damaged. No sample is lost, but open findings start anew.", error)
+                return last, None

@@ -1,0 +1,45 @@
+"""A worker: both stages, each in its own loop, between a transport and a store."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+
+import msgspec
+
+from gpulens_core.settings import Settings
+from gpulens_core.store.commit import sweep
+from gpulens_core.store.layout import Store
+from gpulens_core.transport.base import Transport
+from gpulens_pipeline.cluster_stage import ClusterStage
+from gpulens_pipeline.consumer import Consumer
+from gpulens_pipeline.node_stage import NodeStage
+from gpulens_pipeline.partition import Role
+
+_SUMMARY_GATHER_S = 0.5  # summaries are small, and an urgent one has waited once already
+
+
+def run_pipeline(settings: Settings, transport: Transport, store: Store, stop: threading.Event) -> None:
+    """Run until `stop`. With no broker, all that was published before it is then in the store."""
+    worker = settings.worker
+    brisk = msgspec.structs.replace(worker, gather_s=min(worker.gather_s, _SUMMARY_GATHER_S))
+    node = Role("samples", partial(NodeStage, settings), worker)
+    cluster = Role("summaries", partial(ClusterStage, settings), brisk, eager=True)
+    run_stages(node, cluster, transport, store, stop)
+
+
+def run_stages(node: Role, cluster: Role, transport: Transport, store: Store, stop: threading.Event) -> None:
+    """If either loop fails, the other winds up and the error is raised here."""
+    store.check_writable(allow_full=True)
+    nodes_done = threading.Event()
+    with (
+        nullcontext() if transport.replayable else store.single_process(),
+        ThreadPoolExecutor(1, "cluster-stage") as pool,
+    ):
+        sweep(store)
+        clustering = pool.submit(Consumer(cluster, transport, store).run, nodes_done.is_set)
+        try:
+            Consumer(node, transport, store).run(lambda: stop.is_set() or clustering.done())
+        finally:
+            nodes_done.set()
+        clustering.result()
