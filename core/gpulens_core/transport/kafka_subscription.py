@@ -1,0 +1,247 @@
+"""One member of a Kafka consumer group, which reads only from where its caller says."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
+
+from gpulens_core.errors import UserError
+from gpulens_core.transport.base import Record, TransportUnavailable
+from gpulens_core.transport.kafka_connection import OLDEST_BROKER, Connection, Network
+from gpulens_core.transport.kafka_topics import TopicInfo
+
+log = logging.getLogger(__name__)
+
+_READ_AHEAD_BYTES = 16 * 2**20
+_POLL_MS = 100
+_RETRY_S = 1.0
+_LOG_APPEND_TIME = 1
+
+
+@dataclass(eq=False)
+class _Claim:
+    """One spell of holding a partition. No seek or record from an earlier spell can reach it."""
+
+    next_offset: int | None = None  # None until the caller seeks
+    must_seek: bool = False
+    to_report: int | None = None
+    records: list[Record] = field(default_factory=list)
+
+
+class _Claims:
+    """What the caller's thread and the reading thread share, under `changed`."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.held: dict[int, _Claim] = {}
+        self.waiting_bytes = 0
+        self.failure: Exception | None = None
+        self.closed = False
+
+    def replace(self, held: dict[int, _Claim]) -> None:
+        with self.changed:
+            self.held = held
+            self.changed.notify_all()
+
+
+class KafkaSubscription:
+    """A thread of its own drives the consumer. kafka-python throws away a join that ends between two
+    polls and joins again, so a group whose members are busy elsewhere might never settle.
+    """
+
+    def __init__(self, connection: Connection, topic: TopicInfo, look_up: Callable[[], TopicInfo]) -> None:
+        self._connection = connection
+        self._claims = _Claims()
+        self._seen: dict[int, _Claim] = {}  # as of the last poll
+        self._thread = threading.Thread(target=self._run, args=(topic, look_up), name=topic.name, daemon=True)
+        self._thread.start()
+
+    def poll(self, timeout_s: float) -> list[Record]:
+        claims = self._claims
+        with claims.changed:
+            claims.changed.wait_for(self._has_news, timeout_s)
+            self._seen = claims.held
+            if failure := claims.failure:
+                claims.failure = None
+                raise failure
+            records = [record for claim in claims.held.values() for record in claim.records]
+            for claim in claims.held.values():
+                claim.records = []
+            claims.waiting_bytes = 0
+            claims.changed.notify_all()
+            return records
+
+    def assigned(self) -> frozenset[int]:
+        return frozenset(self._seen)
+
+    def awaiting_seek(self) -> frozenset[int]:
+        return frozenset(partition for partition, claim in self._seen.items() if claim.next_offset is None)
+
+    def seek(self, partition: int, offset: int) -> None:
+        with self._claims.changed:
+            if claim := self._seen.get(partition):
+                claim.next_offset, claim.must_seek, claim.records = offset, True, []
+
+    def report(self, partition: int, offset: int) -> None:
+        with self._claims.changed:
+            if claim := self._seen.get(partition):
+                claim.to_report = offset
+
+    def close(self) -> None:
+        with self._claims.changed:
+            self._claims.closed = True
+            self._claims.changed.notify_all()
+        self._thread.join(self._connection.settings.timeout_s)
+
+    def _has_news(self) -> bool:
+        claims = self._claims
+        has_records = any(claim.records for claim in claims.held.values())
+        return has_records or claims.held != self._seen or claims.failure is not None
+
+    def _run(self, topic: TopicInfo | None, look_up: Callable[[], TopicInfo]) -> None:
+        """After any failure start from nothing: kafka-python never goes back to the bootstrap address."""
+        claims = self._claims
+        while not claims.closed:
+            try:
+                _Member(self._connection, topic or look_up(), claims).run()
+            except Exception as error:
+                explained = isinstance(error, TransportUnavailable | UserError)
+                with claims.changed:
+                    claims.failure = error if explained else self._connection.explain(error)
+                    claims.changed.notify_all()
+                    claims.changed.wait_for(lambda: claims.closed, _RETRY_S)
+            topic = None
+
+
+class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """The life of one KafkaConsumer. The `on_` methods run on its I/O thread, and must not block."""
+
+    def __init__(self, connection: Connection, topic: TopicInfo, claims: _Claims) -> None:
+        settings = connection.settings
+        self._topic = topic
+        self._claims = claims
+        self._patience_s = max(settings.session_timeout_s, settings.timeout_s)
+        self._heard_at = time.monotonic()
+        self._topic_seen = self._topic_changed = False
+        self._generation: int | None = None
+        self._said: set[str] = set()
+        self._network = Network()
+        self._consumer = KafkaConsumer(
+            **connection.options(self._network),
+            api_version=OLDEST_BROKER,
+            group_id=f"{settings.group}.{topic.name.rpartition('.')[2]}",
+            session_timeout_ms=round(settings.session_timeout_s * 1000),
+            heartbeat_interval_ms=round(settings.session_timeout_s * 100),
+            metadata_max_age_ms=round(self._patience_s * 1000 / 3),
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            fetch_max_bytes=_READ_AHEAD_BYTES,
+            fetch_max_wait_ms=250,
+            metrics_enabled=False,
+        )
+
+    def run(self) -> None:
+        """Read until closed, or until the topic is no longer the one that this member was made for."""
+        claims = self._claims
+        try:
+            self._network.client.cluster.add_listener(self._on_metadata)
+            self._consumer.subscribe([self._topic.name], listener=self)
+            while self._pass_on_requests():
+                batches = self._consumer.poll(_POLL_MS)
+                if self._topic_changed:
+                    log.warning("The topic %s was deleted, made anew or resized.", self._topic.name)
+                    return
+                for partition, batch in batches.items():
+                    self._accept(partition, batch)
+                if time.monotonic() - self._heard_at > self._patience_s:
+                    raise TimeoutError
+        finally:
+            claims.replace({})
+            with suppress(errors.KafkaError):
+                self._consumer.close(timeout_ms=2000)
+            self._network.close()
+
+    def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        generation = self._consumer.group_metadata().generation_id
+        # With no generation in between, no one else can have held what this member gets back.
+        kept = self._claims.held if generation - 1 == self._generation else {}
+        self._generation = generation
+        for partition in assigned:
+            if partition.partition not in kept:
+                self._consumer.pause(partition)
+                self._consumer.seek(partition, 0)  # or it would fetch the group's offset, which is not used
+        self._claims.replace({each.partition: kept.get(each.partition) or _Claim() for each in assigned})
+
+    def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        """Every rebalance starts by revoking all. The assignment that ends it says what was lost."""
+
+    def on_partitions_lost(self, lost: Iterable[TopicPartition]) -> None:
+        self._claims.replace({})
+
+    def _on_metadata(self, cluster: Any) -> None:
+        self._heard_at = time.monotonic()
+        name = self._topic.name
+        topic_id, partitions = cluster.topic_id(name), cluster.partitions_for_topic(name)
+        if topic_id and partitions:
+            self._topic_seen = True
+            self._topic_changed |= (topic_id.hex, len(partitions)) != (self._topic.id, self._topic.partitions)
+        else:
+            self._topic_changed |= self._topic_seen
+
+    def _pass_on_requests(self) -> bool:
+        """Wait for room, then hand the caller's seeks and reports to the consumer. False once closed."""
+        claims = self._claims
+        reports = {}
+        with claims.changed:
+            claims.changed.wait_for(lambda: claims.closed or claims.waiting_bytes < _READ_AHEAD_BYTES)
+            for number, claim in claims.held.items():
+                partition = TopicPartition(self._topic.name, number)
+                if claim.must_seek:
+                    self._consumer.seek(partition, claim.next_offset)
+                    self._consumer.resume(partition)
+                if claim.to_report is not None:
+                    reports[partition] = OffsetAndMetadata(claim.to_report, "", -1)
+                claim.must_seek, claim.to_report = False, None
+            closed = claims.closed
+        if reports and closed:
+            with suppress(errors.KafkaError):
+                self._consumer.commit(reports, timeout_ms=1000)
+        elif reports:
+            self._consumer.commit_async(reports)
+        return not closed
+
+    def _accept(self, partition: TopicPartition, batch: list[Any]) -> None:
+        with self._claims.changed:
+            claim = self._claims.held.get(partition.partition)
+            if claim is None or claim.next_offset is None or claim.must_seek:
+                return
+            records = [
+                Record(each.partition, each.offset, each.timestamp * 1000, each.value or b"")
+                for each in batch
+                if each.offset >= claim.next_offset
+            ]
+            if records:
+                claim.next_offset = records[-1].offset + 1
+                claim.records += records
+                self._claims.waiting_bytes += sum(len(record.value) + 128 for record in records)
+                self._claims.changed.notify_all()
+            else:
+                self._warn_once(
+                    f"Partition {partition.partition} of {partition.topic} ends before offset "
+                    f"{claim.next_offset}: Kafka has lost messages. New ones are skipped up to that offset."
+                )
+        if batch[-1].timestamp_type != _LOG_APPEND_TIME:
+            self._warn_once(
+                f"Messages in {partition.topic} carry their senders' clocks, so silence may be misjudged. "
+                "The topic needs message.timestamp.type=LogAppendTime."
+            )
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            log.warning("%s", text)
