@@ -49,6 +49,8 @@ class EventKind(StrEnum):
     COLLECTOR_FAILED = "collector_failed"  # it hangs, or fails where it should work
     COLLECTOR_RECOVERED = "collector_recovered"
     # The pipeline adds these.
+    AGENT_STARTED = "agent_started"
+    COLLECTOR_SILENT = "collector_silent"  # it failed, and has not recovered in time
     NODE_SILENT = "node_silent"
     NODE_BACK = "node_back"
     NODE_STOPPED = "node_stopped"

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from gpulens_core.metrics import METRICS
-from gpulens_core.records import MAX_LABEL_CHARS, Event, Label, Micros, Sample, Subject
+from gpulens_core.records import MAX_LABEL_CHARS, YEAR_2200_US, Event, Label, Micros, Sample, Subject
 
 MAGIC = b"GL"
 VERSION = 1
@@ -42,8 +42,11 @@ class Block(msgspec.Struct, frozen=True):
         sizes = (len(self.ts), len(self.subject_index), len(self.values))
         if sizes != (self.rows * 8, self.rows * 2, self.rows * 8 * len(self.fields)):
             raise ValueError("a block's arrays differ in length")
-        if self.rows and max(struct.unpack(f"<{self.rows}H", self.subject_index)) >= len(self.subjects):
+        if max(struct.unpack(f"<{self.rows}H", self.subject_index), default=-1) >= len(self.subjects):
             raise ValueError("a row names a subject that the block lacks")
+        # Read as unsigned, a negative time is out of range too.
+        if max(struct.unpack(f"<{self.rows}Q", self.ts), default=0) >= YEAR_2200_US:
+            raise ValueError("a row's time is not in microseconds between 1970 and 2200")
 
 
 class Message(msgspec.Struct, frozen=True, omit_defaults=True, tag="samples"):
@@ -52,7 +55,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, tag="samples"):
     cluster: Name
     node: Name
     agent_run: Name  # new at each start of the agent
-    sequence: Counter  # rises within a run; a message that does not raise it is a repeat
+    sequence: Counter  # rises by one within a run; a number that was seen before marks a repeat
     ts: Micros  # the node's clock when it sealed the message: no earlier sample is still to come
     blocks: list[Block] = []
     events: list[Event] = []

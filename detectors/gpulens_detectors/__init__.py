@@ -1,1 +1,35 @@
 """A file per kind of finding: features and events in, symptoms out."""
+
+from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_detectors import (
+    application_fault,
+    clock_slowdown,
+    cpu_contention,
+    gpu_contention,
+    gpu_memory_pressure,
+    gpu_starvation,
+    hardware_fault,
+    host_memory_pressure,
+    io_contention,
+    telemetry_gap,
+    thermal_throttling,
+)
+from gpulens_detectors.rule import Rule
+
+_DETECTORS = (
+    thermal_throttling.rules,
+    clock_slowdown.rules,
+    gpu_memory_pressure.rules,
+    host_memory_pressure.rules,
+    io_contention.rules,
+    cpu_contention.rules,
+    gpu_contention.rules,
+    gpu_starvation.rules,
+    hardware_fault.rules,
+    application_fault.rules,
+    telemetry_gap.rules,
+)
+
+
+def all_rules(settings: DetectorSettings) -> list[Rule]:
+    return [rule for detector in _DETECTORS for rule in detector(settings)]

@@ -1,0 +1,111 @@
+"""The one step that live data, logs and the simulator all go through. It does no I/O and reads no clock."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from gpulens_core.metrics import METRICS
+from gpulens_core.settings import Settings
+from gpulens_core.tables import SCHEMAS, conform
+from gpulens_detectors import all_rules
+from gpulens_pipeline import episodes, event_time
+from gpulens_pipeline.batch import GPU_KEY, Batch, Mark, check_ranges
+from gpulens_pipeline.features import compute_features
+from gpulens_pipeline.features.history import MEMORY_MS
+from gpulens_pipeline.stage import Frames
+from gpulens_pipeline.verdicts import Verdict, is_news, verdicts_of
+from gpulens_pipeline.windows import join_layers
+
+_NOTHING = pl.DataFrame()
+
+
+@dataclass
+class Output:
+    tables: Frames = field(default_factory=dict)
+    verdicts: list[Verdict] = field(default_factory=list)
+    urgent: bool = False
+
+
+class Engine:
+    def __init__(self, settings: Settings, state: Frames | None = None) -> None:
+        self._settings = settings
+        self._rules = all_rules(settings.detectors)
+        self._state = dict(state or {})
+
+    def state(self) -> Frames:
+        return {name: frame for name, frame in self._state.items() if frame.height}
+
+    def step(self, batch: Batch) -> Output:
+        timing, output = self._settings.pipeline, Output()
+        saved_clocks = self._state.get("clocks", event_time.CLOCKS_SCHEMA.to_frame())
+        arrivals = event_time.advance(saved_clocks, batch.clock, timing)
+        clocks = event_time.latest_clocks(arrivals)
+
+        placed = {
+            table: event_time.place(check_ranges(rows, table) if table in METRICS else rows, arrivals, timing)
+            for table, rows in batch.tables.items()
+            if rows.height
+        }
+        output.tables = {table: conform(rows, SCHEMAS[table]) for table, rows in placed.items()}
+
+        closed = {table: self._take_closed(table, placed.get(table), clocks) for table in METRICS}
+        features = self._features(closed, clocks)
+        if features.height:
+            output.tables["features"] = conform(features, SCHEMAS["features"])
+
+        sources = {"features": features, "events": _as_symptom_source(placed.get("events", _NOTHING))}
+        for rule in self._rules:
+            name = f"episodes.{rule.name}"
+            found = episodes.advance(rule, sources[rule.source], self._state.get(name, _NOTHING), clocks)
+            self._state[name] = episodes.still_open(found)
+            output.verdicts += verdicts_of(rule, found)
+            output.urgent |= is_news(found)
+
+        remembered = clocks.filter(pl.col("mark").ne_missing(Mark.FORGET))
+        self._state["clocks"] = remembered.select(event_time.CLOCKS_SCHEMA.names())
+        return output
+
+    def _take_closed(self, table: str, placed: pl.DataFrame | None, clocks: pl.DataFrame) -> pl.DataFrame:
+        """The samples of windows that have now closed. The others wait in the state."""
+        name = f"open.{table}"
+        rows = self._state.get(name, _NOTHING)
+        if placed is not None:
+            rows = pl.concat([rows, placed.filter(~pl.col("late"))], how="diagonal_relaxed")
+        if not rows.height:
+            return _NOTHING
+        rows = event_time.with_watermark(rows, clocks)
+        closed = event_time.closing_time(pl.col("window"), self._settings.pipeline) <= pl.col("watermark")
+        self._state[name] = rows.filter(~closed)
+        return rows.filter(closed)
+
+    def _features(self, closed: Frames, clocks: pl.DataFrame) -> pl.DataFrame:
+        features, history = _NOTHING, self._state.get("history", _NOTHING)
+        if closed["gpu_samples"].height or closed["host_samples"].height:
+            features, history = compute_features(join_layers(closed), history, self._settings)
+            timing = self._settings.pipeline
+            features = features.with_columns(
+                known=event_time.closing_time(pl.col("window"), timing),
+                order=pl.lit(0, pl.Int64),
+                start_us=pl.col("first_ms") * 1000,
+                until_us=pl.col("last_ms") * 1000,
+            )
+        if history.height:
+            recent = pl.col("watermark") - pl.col("window") < 2 * MEMORY_MS
+            self._state["history"] = (
+                event_time.with_watermark(history, clocks).filter(recent).drop("watermark")
+            )
+        return features
+
+
+def _as_symptom_source(events: pl.DataFrame) -> pl.DataFrame:
+    """Events with the columns that episodes need of windows. They wait for no window."""
+    if not events.height:
+        return events
+    return conform(events, pl.Schema({**SCHEMAS["events"], "watermark": pl.Int64()})).with_columns(
+        gpu_key=GPU_KEY,
+        known="watermark",
+        order=pl.int_range(pl.len()),
+        start_us=pl.col("ts").dt.epoch("us"),
+        until_us=pl.col("ts").dt.epoch("us"),
+        sampled_s=pl.lit(1.0),
+    )

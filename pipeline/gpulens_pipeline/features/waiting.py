@@ -1,0 +1,100 @@
+"""How much a GPU waits, in what rhythm, and which stall on the host explains it."""
+
+import re
+
+import polars as pl
+
+from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_pipeline.features.history import (
+    History,
+    before,
+    faded,
+    faded_mean,
+    keep,
+    latest,
+    total,
+)
+
+LAYERS = ("io", "cpu", "memory")
+CORRELATION_HALF_LIFE_S = 120
+USUAL_HALF_LIFE_S = 300
+RECENT_HALF_LIFE_S = 30
+LONGEST_CYCLE_S = 60
+STIRRING_PCT = 3
+
+
+def add_waiting(history: History, settings: DetectorSettings) -> None:
+    names = "|".join(re.escape(name) for name in settings.starvation.serving_names if name)
+    serving = pl.col("job").str.contains(f"(?i)(^|[^a-z])({names})([^a-z]|$)") if names else pl.lit(False)
+    history.add(wait_pct=100 - pl.col("activity_pct"), serving=serving.fill_null(False))
+    _add_bursts(history, settings)
+    for layer in LAYERS:
+        _add_correlation(history, layer)
+    _add_cause(history, settings)
+
+
+def _add_bursts(history: History, settings: DetectorSettings) -> None:
+    history.carry(was_bursting=keep(pl.col("ends_bursting")))
+    at_edge = (pl.col("starts_bursting") & ~before("was_bursting")).fill_null(False)
+    history.add(burst_count=pl.col("inner_bursts") + at_edge)
+    faded_mean(
+        history, "recent_wait_pct", pl.col("wait_pct"), pl.col("sampled_s"), RECENT_HALF_LIFE_S, "allocation"
+    )
+    history.carry(burst_at=latest(pl.when(pl.col("burst_count") > 0).then("window"), "allocation"))
+    # Slow sampling misses most bursts, so more time may pass between those that it sees.
+    cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, 12 * pl.col("sampled_s") / pl.col("moments")) * 1000
+    stopped = pl.col("window") - before("burst_at", "allocation") > cycle_ms
+    fed = pl.col("recent_wait_pct") < settings.starvation.wait_pct - 15
+    history.scope("rhythm", stopped | fed | pl.col("reallocated"))
+    history.carry(cycles=total(pl.col("burst_count"), "rhythm"))
+
+
+def _add_correlation(history: History, layer: str) -> None:
+    x, y = pl.col("wait_pct"), pl.col(f"{layer}_stall_pct")
+    weight = pl.when(x.is_not_null() & y.is_not_null()).then("sampled_s")
+    terms = {"n": pl.lit(1.0), "x": x, "y": y, "xx": x * x, "yy": y * y, "xy": x * y}
+    history.carry(
+        **{f"{layer}_{k}": faded(term * weight, CORRELATION_HALF_LIFE_S, "run") for k, term in terms.items()}
+    )
+    mean = {k: pl.col(f"{layer}_{k}") / pl.col(f"{layer}_n") for k in terms}
+    spread_x, spread_y = mean["xx"] - mean["x"] ** 2, mean["yy"] - mean["y"] ** 2
+    correlation = (mean["xy"] - mean["x"] * mean["y"]) / (spread_x * spread_y).sqrt()
+    # Series that hardly move correlate by chance.
+    moving = (weight > 0) & (spread_x >= 1) & (spread_y >= 1)
+    history.add(**{f"wait_{layer}_correlation": pl.when(moving).then(correlation.clip(-1, 1))})
+
+
+def _add_cause(history: History, settings: DetectorSettings) -> None:
+    """Add `stall_cause`: the layer that makes this GPU wait more than it otherwise would, if any."""
+    limits = settings.contention
+    io, cpu, wait = pl.col("io_stall_pct"), pl.col("cpu_stall_pct"), pl.col("wait_pct")
+    own_io, own_cpu = pl.col("own_io_stall_pct"), pl.col("own_cpu_stall_pct")
+    # Thrashing shows as I/O too, so memory comes first.
+    history.add(
+        stalled_on=pl.when(pl.col("memory_stall_pct") >= settings.host_memory.stall_pct)
+        .then(pl.lit("memory"))
+        .when((cpu >= limits.cpu_stall_pct) & ((cpu >= io) | (io < limits.io_stall_pct)).fill_null(True))
+        .then(pl.lit("cpu"))
+        .when(io >= limits.io_stall_pct)
+        .then(pl.lit("io"))
+    )
+    layer = pl.col("stalled_on")
+    calm = layer.is_null() & pl.col("started")
+    faded_mean(
+        history, "usual_wait_pct", wait, pl.when(calm).then("sampled_s"), USUAL_HALF_LIFE_S, "allocation"
+    )
+    history.carry(stirred_at=latest(pl.when(pl.col("activity_pct") >= STIRRING_PCT).then("window")))
+
+    extra = wait - pl.col("usual_wait_pct")
+    slowed = pl.coalesce(extra >= limits.extra_wait_pct, wait >= limits.wait_pct)
+    own_stall = (
+        pl.when(layer == "io").then(own_io >= limits.io_stall_pct).otherwise(own_cpu >= limits.cpu_stall_pct)
+    )
+    # With only the node's figures, a GPU that has gone quiet or serves requests may simply have no work.
+    wants_work = (pl.col("window") - pl.col("stirred_at") <= 20_000) & ~pl.col("serving")
+    harmed = layer.is_not_null() & pl.col("started") & slowed & (own_stall | (layer == "memory") | wants_work)
+    history.add(harmed=harmed.fill_null(False), extra_wait_pct=pl.coalesce(extra, wait).clip(0, 100))
+    history.scope("stall", ~pl.col("harmed"))
+    history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
+    checkpoint = (layer == "io") & pl.col("writing") & (pl.col("harmed_s") < limits.checkpoint_s)
+    history.add(stall_cause=pl.when(pl.col("harmed") & ~checkpoint).then(layer))

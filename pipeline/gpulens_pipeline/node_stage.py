@@ -1,0 +1,66 @@
+"""The node stage: one partition's messages in; samples, features and a summary out."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from gpulens_core.settings import Settings
+from gpulens_core.transport.base import Record
+from gpulens_pipeline.batch import Mark
+from gpulens_pipeline.engine import Engine
+from gpulens_pipeline.intake import SECOND, Intake, IntakeState
+from gpulens_pipeline.stage import Drained, Frames, Stamp
+from gpulens_pipeline.summary import Summary, encode_summary, from_frame, to_frame
+from gpulens_pipeline.unpack import to_batch
+from gpulens_pipeline.usage import usage_of
+from gpulens_pipeline.verdicts import Verdict
+
+
+class NodeStage:
+    def __init__(self, settings: Settings, state: Frames | None = None) -> None:
+        saved = dict(state or {})
+        self._timing = settings.pipeline
+        self._intake = Intake(settings.pipeline, from_frame(saved.pop("intake", None), IntakeState))
+        self._engine = Engine(settings, saved)
+        self._begin_output()
+
+    def _begin_output(self) -> None:
+        self._tables: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._verdicts: dict[str, Verdict] = {}
+        self._reported_us = self._intake.arrived_us
+        self._node_stopped = False
+        self.urgent = False
+
+    def consume(self, records: Sequence[Record]) -> None:
+        arrivals = list(self._intake.read(records))
+        if not arrivals:
+            return
+        output = self._engine.step(to_batch(arrivals))
+        for table, rows in output.tables.items():
+            self._tables[table].append(rows)
+        self._verdicts.update((verdict.id, verdict) for verdict in output.verdicts)
+        self._node_stopped |= any(arrival.mark == Mark.FLUSH for arrival in arrivals)
+        self.urgent |= output.urgent or self._node_stopped
+
+    @property
+    def has_output(self) -> bool:
+        # Even with all its nodes silent, the cluster stage needs this partition's watermark to move.
+        overdue = self._intake.arrived_us - self._reported_us > self._timing.job_end_s * SECOND
+        return bool(self._tables or self._verdicts) or (overdue and self._intake.expects_nodes)
+
+    def drain(self, stamp: Stamp) -> Drained:
+        tables = {table: pl.concat(parts) for table, parts in self._tables.items()}
+        summary = Summary(
+            lane=stamp.lane,
+            number=stamp.number,
+            watermark_us=self._intake.arrived_us,
+            verdicts=list(self._verdicts.values()),
+            usage=usage_of(tables["features"], self._timing.window_s) if "features" in tables else [],
+            node_stopped=self._node_stopped,
+        )
+        self._begin_output()
+        return Drained(tables, encode_summary(summary))
+
+    def state(self) -> Frames:
+        return self._engine.state() | {"intake": to_frame(self._intake.state())}

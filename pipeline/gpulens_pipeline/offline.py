@@ -1,0 +1,89 @@
+"""Both stages over recorded data, with no transport between them."""
+
+import msgspec
+import polars as pl
+
+from gpulens_core.settings import Settings
+from gpulens_core.tables import LABELS, SCHEMAS, TIME, conform
+from gpulens_pipeline.batch import CLOCK_SCHEMA, NODE, Batch, Mark
+from gpulens_pipeline.cluster_stage import ClusterStage
+from gpulens_pipeline.engine import Engine
+from gpulens_pipeline.stage import Frames, Stamp
+from gpulens_pipeline.summary import Summary
+from gpulens_pipeline.usage import Usage, usage_of
+from gpulens_pipeline.verdicts import Verdict
+
+# A symptom last seen longer than this before its node's log ends is over.
+_STILL_THERE_MS = 90_000
+
+
+class Diagnosis:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._engine = Engine(settings)
+        self._verdicts: dict[str, Verdict] = {}
+        self._usage: list[Usage] = []
+        self._last_ms: dict[tuple[str, str], int] = {}
+
+    def feed(self, tables: Frames) -> Frames:
+        """Take samples and events, and return the tables to store.
+
+        Calls come in time order and never split one timestamp. Any column but `ts`, `cluster` and `node`
+        may be missing.
+        """
+        tables = {table: _complete(rows, table) for table, rows in tables.items() if rows.height}
+        if not tables:
+            return {}
+        moment = [*NODE, "clock_ms"]
+        clock = (
+            pl.concat(rows.select(moment) for rows in tables.values())
+            .unique(maintain_order=True)
+            .sort("clock_ms", maintain_order=True)
+            .with_columns(seq=pl.int_range(pl.len()))
+        )
+        for cluster, node, last_ms in clock.group_by(NODE).agg(pl.max("clock_ms")).iter_rows():
+            self._last_ms[cluster, node] = last_ms
+        numbered = {
+            table: rows.join(clock, on=moment, maintain_order="left").drop("clock_ms")
+            for table, rows in tables.items()
+        }
+        return self._step(Batch(conform(clock.with_columns(mark=int(Mark.NONE)), CLOCK_SCHEMA), numbered))
+
+    def finish(self, revision: int) -> Frames:
+        """The last features, and all findings and jobs. The end of the data is no gap."""
+        ends = [
+            (*key, seq, last_ms, int(Mark.FLUSH)) for seq, (key, last_ms) in enumerate(self._last_ms.items())
+        ]
+        tables = self._step(Batch(pl.DataFrame(ends, schema=CLOCK_SCHEMA, orient="row"), {}))
+        cluster = ClusterStage(self._settings)
+        verdicts = [self._at_end(verdict) for verdict in self._verdicts.values()]
+        cluster.take(Summary("import", 0, 0, verdicts, self._usage))
+        # No more of any job will come.
+        cluster.take(Summary("import", 1, round(self._settings.pipeline.job_end_s * 1e6) + 1, [], []))
+        found = cluster.drain(Stamp("import", 0, revision)).tables
+        return tables | {
+            table: found.get(table, SCHEMAS[table].to_frame()).with_columns(imported=True)
+            for table in ("findings", "jobs")
+        }
+
+    def _step(self, batch: Batch) -> Frames:
+        output = self._engine.step(batch)
+        self._verdicts.update((verdict.id, verdict) for verdict in output.verdicts)
+        if "features" in output.tables:
+            self._usage += usage_of(output.tables["features"], self._settings.pipeline.window_s)
+        return output.tables
+
+    def _at_end(self, verdict: Verdict) -> Verdict:
+        last_ms = self._last_ms[verdict.cluster, verdict.node]
+        over = not verdict.lasting and last_ms - verdict.until_us // 1000 > _STILL_THERE_MS
+        if over and verdict.closed_at is None:
+            return msgspec.structs.replace(verdict, closed_at=2**62)
+        return verdict
+
+
+def _complete(rows: pl.DataFrame, table: str) -> pl.DataFrame:
+    labels = {name: SCHEMAS[table][name] for name in LABELS[table] if name in rows}
+    simulated = pl.col("simulated").fill_null(False) if "simulated" in rows else pl.lit(False)
+    return rows.cast({"ts": TIME, **labels}).with_columns(  # type: ignore[dict-item]
+        clock_ms=pl.col("ts").dt.epoch("ms"), simulated=simulated
+    )

@@ -1,0 +1,47 @@
+"""The message from the node stage to the cluster stage, and how either saves its small state."""
+
+import zlib
+from typing import TypeVar
+
+import msgspec
+import polars as pl
+
+from gpulens_core.wire import MalformedMessage
+from gpulens_pipeline.usage import Usage
+from gpulens_pipeline.verdicts import Verdict
+
+_HEADER = b"GS\x01"
+
+State = TypeVar("State", bound=msgspec.Struct)
+
+
+class Summary(msgspec.Struct, frozen=True):
+    """What one commit of one partition found."""
+
+    lane: str
+    number: int
+    watermark_us: int  # the arrival time that the partition has been read to
+    verdicts: list[Verdict]
+    usage: list[Usage]
+    node_stopped: bool = False
+
+
+def encode_summary(summary: Summary) -> bytes:
+    return _HEADER + zlib.compress(msgspec.msgpack.encode(summary), level=1)
+
+
+def decode_summary(data: bytes) -> Summary:
+    if not data.startswith(_HEADER):
+        raise MalformedMessage("not a summary that this release can read")
+    try:
+        return msgspec.msgpack.decode(zlib.decompress(data[len(_HEADER) :]), type=Summary)
+    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise MalformedMessage(str(error)) from error
+
+
+def to_frame(state: msgspec.Struct) -> pl.DataFrame:
+    return pl.DataFrame({"json": [msgspec.json.encode(state)]})
+
+
+def from_frame(frame: pl.DataFrame | None, kind: type[State]) -> State:
+    return kind() if frame is None else msgspec.json.decode(frame.item(), type=kind)

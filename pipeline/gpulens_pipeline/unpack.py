@@ -1,0 +1,108 @@
+"""Gather messages and turn their packed arrays into frames, with no work per row."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from gpulens_core.metrics import METRICS
+from gpulens_core.records import Event, Subject
+from gpulens_core.tables import LABELS, SCHEMAS, TIME
+from gpulens_core.wire import Block
+from gpulens_pipeline.batch import CLOCK_SCHEMA, Batch, Mark
+
+_NAMES = {table: {metric.id: metric.name for metric in metrics} for table, metrics in METRICS.items()}
+
+
+class Arrival(NamedTuple):
+    cluster: str
+    node: str
+    clock_us: int
+    simulated: bool
+    events: Sequence[Event] = ()
+    blocks: Sequence[Block] = ()
+    mark: Mark = Mark.NONE
+
+
+def to_batch(arrivals: Sequence[Arrival]) -> Batch:
+    clock = pl.DataFrame(
+        [
+            (a.cluster, a.node, seq, a.clock_us // 1000, int(a.mark), a.simulated)
+            for seq, a in enumerate(arrivals)
+        ],
+        schema={**CLOCK_SCHEMA, "simulated": pl.Boolean()},
+        orient="row",
+    )
+    blocks = defaultdict(list)
+    for seq, arrival in enumerate(arrivals):
+        for block in arrival.blocks:
+            if block.table in METRICS and block.rows:  # a newer agent may send tables that we do not know
+                blocks[block.table].append((seq, block))
+    tables = {table: _samples(table, numbered) for table, numbered in blocks.items()}
+    events = [(seq, event) for seq, arrival in enumerate(arrivals) for event in arrival.events]
+    if events:
+        tables["events"] = _events(events)
+    origin = clock.select("cluster", "node", "simulated")
+    return Batch(
+        clock.drop("simulated"), {name: rows.hstack(origin[rows["seq"]]) for name, rows in tables.items()}
+    )
+
+
+def _labels(table: str, subjects: Sequence[Subject]) -> list[pl.Series]:
+    return [
+        pl.Series(name, [getattr(subject, name) for subject in subjects], SCHEMAS[table][name])
+        for name in LABELS[table]
+    ]
+
+
+def _samples(table: str, numbered: Sequence[tuple[int, Block]]) -> pl.DataFrame:
+    seqs, blocks = zip(*numbered, strict=True)
+    rows = np.array([block.rows for block in blocks])
+    first_subject = np.cumsum([0, *(len(block.subjects) for block in blocks[:-1])])
+    index = np.frombuffer(b"".join(block.subject_index for block in blocks), "<u2") + first_subject.repeat(
+        rows
+    )
+    subjects = [subject for block in blocks for subject in block.subjects]
+    return pl.DataFrame(
+        [
+            pl.Series("seq", np.repeat(seqs, rows), pl.Int64),
+            pl.Series("ts", np.frombuffer(b"".join(block.ts for block in blocks), "<i8")).cast(TIME),
+            *(labels.gather(index) for labels in _labels(table, subjects)),
+            *_values(table, blocks),
+        ]
+    )
+
+
+def _values(table: str, blocks: Sequence[Block]) -> list[pl.Series]:
+    """A column per known field. Blocks may differ in their fields; unknown ids are skipped."""
+    layouts = {block.fields for block in blocks}
+    ids = sorted(set().union(*layouts) & _NAMES[table].keys())
+    slot = {field: position for position, field in enumerate(ids)}
+    sources = {fields: np.flatnonzero([field in slot for field in fields]) for fields in layouts}
+    targets = {
+        fields: np.array([slot[field] for field in fields if field in slot], int) for fields in layouts
+    }
+    values = np.full((len(ids), sum(block.rows for block in blocks)), np.nan)
+    start = 0
+    for block in blocks:
+        columns = np.frombuffer(block.values, "<f8").reshape(len(block.fields), block.rows)
+        values[targets[block.fields], start : start + block.rows] = columns[sources[block.fields]]
+        start += block.rows
+    return [pl.Series(_NAMES[table][field], values[slot[field]], nan_to_null=True) for field in ids]
+
+
+def _events(numbered: Sequence[tuple[int, Event]]) -> pl.DataFrame:
+    seqs, events = zip(*numbered, strict=True)
+    return pl.DataFrame(
+        [
+            pl.Series("seq", seqs, pl.Int64),
+            pl.Series("ts", [event.ts for event in events]).cast(TIME),
+            *_labels("events", [event.subject for event in events]),
+            *(
+                pl.Series(name, [getattr(event, name) for event in events], SCHEMAS["events"][name])
+                for name in ("kind", "source", "code", "detail")
+            ),
+        ]
+    )
