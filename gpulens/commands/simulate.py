@@ -1,0 +1,96 @@
+"""`gpulens simulate`."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpulens import options
+from gpulens_core.errors import UserError
+
+if TYPE_CHECKING:
+    from gpulens_producers.simulator import Scenario
+
+_DEFAULT_NODES = 8
+_LONGEST_S = 366 * 86_400
+
+
+def simulate(
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same cluster.")] = 0,
+    gpus: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="GPUs, eight to a node. [default: 64]")
+    ] = None,
+    nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Nodes, in place of --gpus.")] = None,
+    duration: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Simulated time, played as fast as it can be.")
+    ] = 1800,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND[:CAUSE]",
+            help="Inject a fault, such as thermal_throttling or io_contention:nfs. Repeat it for more.",
+        ),
+    ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Such as 2026-01-31T12:00:00Z. [default: so that it ends now]"),
+    ] = None,
+    truth: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the injected faults here, as JSON.")
+    ] = None,
+    kafka: options.Kafka = None,
+    store: options.Store = None,
+    config: options.Config = None,
+    as_json: options.Json = False,
+) -> None:
+    """Play a seeded cluster with known faults into Kafka, or through the pipeline into a store."""
+    stop = options.stop_signal(None)
+
+    from gpulens import simulation
+    from gpulens_core.settings import load_settings
+
+    if kafka and store:
+        raise UserError("Give --kafka or --store, not both: with Kafka, `gpulens pipeline` writes the store.")
+    settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store})
+    scenario = _scenario(seed, gpus, nodes, duration, fault or [], start)
+    if truth:
+        simulation.check_truth_file(truth)
+    play = simulation.into_kafka if settings.kafka.bootstrap and not store else simulation.into_store
+    outcome = play(settings, scenario, duration, stop)
+    if truth:
+        simulation.write_truth(truth, outcome)
+    if as_json:
+        options.print_json(simulation.outcome_json(outcome))
+    else:
+        simulation.print_outcome(outcome)
+
+
+def _scenario(
+    seed: int, gpus: int | None, nodes: int | None, duration_s: float, faults: list[str], start: str | None
+) -> "Scenario":
+    from gpulens_producers.simulator import Fault, Scenario
+    from gpulens_producers.simulator.scenario import GPUS_PER_NODE
+
+    if gpus and nodes:
+        raise UserError("Give --gpus or --nodes, not both.")
+    if not 0 < duration_s <= _LONGEST_S:
+        raise UserError(f"--duration must be above 0 and at most {_LONGEST_S:,} seconds, which is a year.")
+    named = (text.partition(":") for text in faults)
+    return Scenario(
+        seed=seed,
+        gpus=gpus or GPUS_PER_NODE * (nodes or max(_DEFAULT_NODES, len(faults))),
+        # A quarter to show what is normal, a half for the fault and a quarter to recover.
+        faults=tuple(Fault(kind, cause or None, duration_s / 4, duration_s / 2) for kind, _, cause in named),
+        start=_parse_time(start)
+        if start is not None
+        else (datetime.now(UTC) - timedelta(seconds=duration_s)).replace(microsecond=0),
+    )
+
+
+def _parse_time(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise UserError(f"--start {text!r} is not a time such as 2026-01-31T12:00:00Z.") from None

@@ -1,0 +1,127 @@
+"""Plays a scenario into Kafka or a store, and tells what came of it."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import typer
+
+from gpulens.display import print_findings, print_table, print_wrapped
+from gpulens.local_store import open_alone, unused_cluster
+from gpulens.parts import Part
+from gpulens_core.errors import UserError
+from gpulens_core.findings import clock, counted, finding_json, tally, worst_first
+from gpulens_core.settings import Settings
+from gpulens_core.store.read import read
+from gpulens_core.text import duration
+from gpulens_core.transport.kafka import KafkaTransport
+from gpulens_core.transport.local import LocalTransport
+from gpulens_pipeline.worker import run_pipeline
+from gpulens_producers.simulator import Scenario, Simulator
+from gpulens_producers.simulator.player import Player
+
+_PROGRESS_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Outcome:
+    simulator: Simulator
+    destination: str
+    findings: pl.DataFrame | None  # None with Kafka, where a pipeline elsewhere makes them
+
+
+def into_store(settings: Settings, scenario: Scenario, duration_s: float, stop: threading.Event) -> Outcome:
+    store = open_alone(settings.store)
+    cluster = unused_cluster(store, scenario.cluster, [settings.cluster])
+    simulator = Simulator(replace(scenario, cluster=cluster))
+    # Silence is judged on arrival times, so they pass at the simulation's pace.
+    transport = LocalTransport(clock=lambda: simulator.now_us)
+    with Part("pipeline", partial(run_pipeline, settings, transport, store)) as pipeline:
+        _play(Player(simulator, transport, pipeline.is_running), duration_s, stop)
+    return Outcome(simulator, str(store.root), read(store, "findings").filter(cluster=cluster))
+
+
+def into_kafka(settings: Settings, scenario: Scenario, duration_s: float, stop: threading.Event) -> Outcome:
+    # There is no store to ask which names are taken, so each scenario has its own.
+    name = f"{scenario.cluster}-{sha256(repr((scenario, duration_s)).encode()).hexdigest()[:6]}"
+    simulator = Simulator(replace(scenario, cluster=name))
+    with closing(KafkaTransport(settings.kafka)) as transport:
+        _play(Player(simulator, transport, worth_retrying=lambda: False), duration_s, stop)
+    return Outcome(simulator, f"Kafka at {settings.kafka.bootstrap}", None)
+
+
+def _play(player: Player, duration_s: float, stop: threading.Event) -> None:
+    steps = range(1, _PROGRESS_STEPS + 1)
+    with typer.progressbar(steps, label="Simulating", file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+        for step in bar:
+            player.play(duration_s * (step / _PROGRESS_STEPS), stop)
+    player.close()
+
+
+def check_truth_file(path: Path) -> None:
+    """Before the run, so that a long one is not wasted."""
+    with _writing(path):
+        path.open("a").close()
+
+
+def write_truth(path: Path, outcome: Outcome) -> None:
+    with _writing(path):
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(outcome.simulator.truth)) + b"\n")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Give --truth another file.") from error
+
+
+def outcome_json(outcome: Outcome) -> dict[str, object]:
+    simulator, scenario, findings = outcome.simulator, outcome.simulator.scenario, outcome.findings
+    return {
+        "cluster": scenario.cluster,
+        "seed": scenario.seed,
+        "nodes": scenario.nodes,
+        "gpus": scenario.gpus,
+        "start": scenario.start,
+        "end": scenario.start + timedelta(seconds=simulator.elapsed_s),
+        "truth": simulator.truth,
+        "findings": None if findings is None else list(map(finding_json, worst_first(findings).to_dicts())),
+    }
+
+
+def print_outcome(outcome: Outcome) -> None:
+    simulator, scenario = outcome.simulator, outcome.simulator.scenario
+    print_wrapped(
+        f"Simulated {duration(simulator.elapsed_s)} of {counted(scenario.gpus, 'GPU')} on "
+        f'{counted(scenario.nodes, "node")}, as cluster "{scenario.cluster}", into {outcome.destination}.'
+    )
+    if simulator.truth:
+        typer.echo()
+        print_table(
+            ("injected", "cause", "node", "GPUs", "job", "start (UTC)", "end"),
+            (
+                (
+                    *(truth.kind, truth.cause, truth.node, ",".join(map(str, truth.gpus)), truth.job),
+                    *(clock(truth.start), clock(truth.end) if truth.end else ""),
+                )
+                for truth in simulator.truth
+            ),
+        )
+    typer.echo()
+    if outcome.findings is not None:
+        typer.echo(tally(outcome.findings) + ("\n" if outcome.findings.height else ""))
+        print_findings(outcome.findings)
+        return
+    print_wrapped("A `gpulens pipeline` on that broker turns these samples into findings.")
+    if any(truth.kind == "telemetry_gap" for truth in simulator.truth):
+        print_wrapped("It judges silence on the broker's clock, so the gap, played fast, raises no finding.")
