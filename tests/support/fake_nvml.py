@@ -183,9 +183,8 @@ def _compile(folder: Path, missing_symbols: Iterable[str]) -> None:
     if not shutil.which("cc"):
         pytest.skip("the stand-in NVML library needs a C compiler: install gcc")
     exports = folder / "exports.map"
-    exports.write_text(
-        "{ global: nvml*; local: " + "".join(f"{name}; " for name in missing_symbols) + "*; };"
-    )
+    hidden = "; ".join([*missing_symbols, "_*"])
+    exports.write_text(f"{{ global: *; local: {hidden}; }};")
     source = Path(__file__).with_suffix(".c")
     flags = ["-shared", "-fPIC", "-pthread", f"-Wl,--version-script={exports}"]
     subprocess.run(["cc", *flags, "-o", folder / "libnvidia-ml.so.1", source], check=True)

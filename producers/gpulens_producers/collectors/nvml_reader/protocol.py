@@ -1,0 +1,56 @@
+"""What the reader says. A request is a line with the seconds it may take; an answer is a line of JSON."""
+
+from typing import Literal, TypedDict
+
+# pid, bytes of GPU memory, whether it ran kernels lately
+Process = tuple[int, int | None, bool | None]
+
+
+class Identity(TypedDict):
+    uuid: str
+    model: str | None
+    pci: str | None
+
+
+class DeviceSample(TypedDict):
+    identity: Identity
+    values: dict[str, float]
+    processes: list[Process] | None
+
+
+class Trouble(TypedDict):
+    # "hidden": this process may not open the GPU, as in a job that was given only some of a node's.
+    kind: Literal["lost", "failing", "hidden"]
+    detail: str
+
+
+class OpenCall(TypedDict):
+    name: str
+    seconds: float
+
+
+class GpuReport(TypedDict):
+    index: int
+    identity: Identity | None
+    samples: list[DeviceSample]  # the GPU, then its MIG slices; empty if no read has just finished
+    trouble: Trouble | None
+    open_call: OpenCall | None
+    notes: list[str]
+
+
+class Xid(TypedDict):
+    index: int
+    code: int | None
+    gpu_instance: int | None
+
+
+class StartError(TypedDict):
+    reason: str
+    fix: str
+
+
+class Answer(TypedDict):
+    start_error: StartError | None
+    open_call: OpenCall | None  # a call that is about no one GPU
+    gpus: list[GpuReport]  # empty until the driver has started
+    xids: list[Xid]
