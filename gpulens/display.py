@@ -1,11 +1,16 @@
-"""Findings and tables for a terminal. Text is never cut short, and never read as markup."""
+"""Findings and tables for a terminal. Text is never cut short, and never read as markup.
+
+`typer.echo` flushes, so a closed pipe shows while Typer can still end the command quietly.
+"""
 
 import shutil
 import sys
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
+import msgspec
 import polars as pl
 import typer
 from rich.cells import cell_len
@@ -15,13 +20,15 @@ from gpulens_core.text import printable
 
 _COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
 _WIDEST = 100
+# A result may not fit in memory, so its first rows set the widths.
+_ROWS_MEASURED = 2000
 
 
 def print_findings(findings: pl.DataFrame) -> None:
     """The findings, open and worst first, with a blank line between them. Nothing if there are none."""
     for number, finding in enumerate(worst_first(findings).iter_rows(named=True)):
         if number:
-            print()
+            typer.echo()
         print_finding(finding)
 
 
@@ -32,18 +39,18 @@ def print_finding(finding: Mapping[str, Any]) -> None:
     mark = "  (simulated)" if finding["simulated"] else ""
     typer.echo(f"{severity}  {printable(finding['kind'])}  {printable(finding['id'])}{mark}")
     print_wrapped(finding["summary"], "  ")
-    _print_labelled(facts(finding) | {"Next": finding["action"]})
+    print_labelled([*facts(finding).items(), ("Next", finding["action"])])
 
 
 def print_evidence(finding: Mapping[str, Any]) -> None:
     if evidence := figures(finding):
-        print("\nEvidence")
-        _print_labelled(evidence)
+        typer.echo("\nEvidence")
+        print_labelled(list(evidence.items()))
 
 
-def _print_labelled(lines: Mapping[str, str]) -> None:
-    width = max(map(len, lines))
-    for label, text in lines.items():
+def print_labelled(lines: Sequence[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in lines)
+    for label, text in lines:
         print_wrapped(text, f"  {printable(label):<{width}}  ")
 
 
@@ -56,26 +63,34 @@ def print_wrapped(text: str, prefix: str = "") -> None:
         line = textwrap.fill(
             line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
         )
-    print(line)
+    typer.echo(line)
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], numeric: Collection[int] = ()) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: Collection[int] = ()) -> None:
     """A line per row; on a terminal too narrow for that, a block per row. `numeric` columns align right."""
-    lines = [[printable(cell) for cell in line] for line in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    if (
-        rows
-        and sys.stdout.isatty()
-        and sum(widths) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns
-    ):
-        for number, row in enumerate(rows):
+    rest = ([printable(cell) for cell in row] for row in rows)
+    header, first = [printable(name) for name in header], list(islice(rest, _ROWS_MEASURED))
+    widths = [max(map(cell_len, column)) for column in zip(header, *first, strict=True)]
+    needed = sum(widths) + 2 * (len(widths) - 1)
+    if first and len(header) > 1 and sys.stdout.isatty() and needed > shutil.get_terminal_size().columns:
+        for number, row in enumerate(chain(first, rest)):
             if number:
-                print()
-            _print_labelled(dict(zip(header, row, strict=True)))
+                typer.echo()
+            print_labelled(list(zip(header, row, strict=True)))
         return
-    for line in lines:
+    for line in chain([header], first, rest):
         cells = (_pad(cell, widths[column], column in numeric) for column, cell in enumerate(line))
-        print("  ".join(cells).rstrip())
+        typer.echo("  ".join(cells).rstrip())
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """One JSON list, an item a line, written as the items come."""
+    encode = msgspec.json.Encoder(decimal_format="number").encode
+    opening = "["
+    for item in items:
+        typer.echo(f"{opening}\n  {msgspec.json.format(encode(item), indent=0).decode()}", nl=False)
+        opening = ","
+    typer.echo("[]" if opening == "[" else "\n]")
 
 
 def _pad(cell: str, width: int, right: bool) -> str:

@@ -10,6 +10,19 @@ import polars as pl
 from gpulens_core.metrics.model import unit_of
 from gpulens_core.text import duration, size
 
+KINDS = (
+    "thermal_throttling",
+    "clock_slowdown",
+    "gpu_memory_pressure",
+    "host_memory_pressure",
+    "io_contention",
+    "cpu_contention",
+    "gpu_contention",
+    "gpu_starvation",
+    "hardware_fault",
+    "application_fault",
+    "telemetry_gap",
+)
 SEVERITIES = ("info", "warning", "critical")
 _MOST_NAMED = 4
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from gpulens_core.findings import members
+from gpulens_core.freshness import gpu_count
 from gpulens_dashboard.panels import BY_KIND, OVERVIEW, Panel
 
 MOST_POINTS = 400
@@ -56,7 +57,7 @@ def finding_figure(finding: Mapping[str, Any], features: pl.LazyFrame) -> Figure
 
 
 def _subject(finding: Mapping[str, Any]) -> pl.Expr:
-    wanted = pl.col("cluster") == finding["cluster"]
+    wanted: pl.Expr = pl.col("cluster") == finding["cluster"]
     if nodes := members(finding, "node"):
         wanted &= pl.col("node").is_in(nodes)
     uuids, gpus = members(finding, "gpu_uuid"), members(finding, "gpu")
@@ -74,11 +75,6 @@ def overlapping_nodes(features: pl.LazyFrame) -> list[pl.DataFrame]:
     starts_group = pl.col("first") > pl.col("last").cum_max().shift() + _LEAST_CONTEXT
     grouped = nodes.sort("first", "node").with_columns(group=starts_group.fill_null(False).cum_sum())
     return [group.select("cluster", "node") for group in grouped.collect().partition_by("group")]
-
-
-def gpu_count() -> pl.Expr:
-    is_gpu = pl.col("gpu").is_not_null() | pl.col("gpu_uuid").is_not_null()
-    return pl.struct("cluster", "node", "gpu", "gpu_uuid").filter(is_gpu).n_unique()
 
 
 def draw(rows: pl.LazyFrame, panels: Sequence[Panel]) -> Figure | None:

@@ -1,17 +1,29 @@
 """Exact reads of the store's tables."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime
+from pathlib import Path
+
 import polars as pl
 
+from gpulens_core.errors import UserError
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 
 
 def scan(store: Store, table: str) -> pl.LazyFrame:
     """The rows committed by now, in this release's columns. A revised table shows its latest revisions."""
-    files = store.files(table)
+    rows = scan_files(store.files(table), table)
+    if table in REVISED_TABLES:
+        return rows.sort("revision").unique("id", keep="last", maintain_order=True)
+    return rows
+
+
+def scan_files(files: list[Path], table: str) -> pl.LazyFrame:
     if not files:
         return pl.LazyFrame(schema=SCHEMAS[table])
-    rows = pl.scan_parquet(
+    return pl.scan_parquet(
         files,
         schema=SCHEMAS[table],
         missing_columns="insert",
@@ -19,6 +31,32 @@ def scan(store: Store, table: str) -> pl.LazyFrame:
         glob=False,
         hive_partitioning=False,
     )
-    if table in REVISED_TABLES:
-        return rows.sort("revision").unique("id", keep="last", maintain_order=True)
-    return rows
+
+
+def day_of(file: Path) -> date | None:
+    """None for a committed file that is yet to be moved under its date."""
+    key, _, day = file.parent.name.partition("=")
+    return date.fromisoformat(day) if key == "date" else None
+
+
+def files_between(files: list[Path], since: datetime, until: datetime | None) -> list[Path]:
+    """Those that can hold rows of that time (in UTC), so that the others need not even be opened."""
+    first, last = since.date(), until.date() if until else date.max
+    return [file for file in files if first <= (day_of(file) or first) <= last]
+
+
+@contextmanager
+def reading(store: Store) -> Iterator[None]:
+    """Reports a damaged or unreadable file as something that the user can put right."""
+    try:
+        yield
+    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"Cannot read the store at {store.root}: {cause}. Check that its files are whole and readable."
+        ) from error
+
+
+def read(store: Store, table: str) -> pl.DataFrame:
+    with reading(store):
+        return scan(store, table).collect()

@@ -1,0 +1,93 @@
+"""What a store has heard lately. No findings means health only while the data is fresh."""
+
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from gpulens_core.findings import clock, counted
+from gpulens_core.store.layout import Store
+from gpulens_core.store.read import day_of, files_between, reading, scan_files
+from gpulens_core.text import duration
+
+LATELY = timedelta(minutes=5)
+WAYS_IN = {
+    "gpulens up": "watches this machine",
+    "gpulens up --demo": "adds a simulated cluster",
+    "gpulens analyze FILE": "reads logs that you already have",
+    "gpulens pipeline --kafka HOST:PORT": "stores what agents send",
+}
+
+
+class Freshness(NamedTuple):
+    """`nodes` has a row per node heard in the minutes up to `newest`, which is None in an empty store."""
+
+    newest: datetime | None
+    nodes: pl.DataFrame
+    now: datetime
+
+    @property
+    def stale(self) -> bool:
+        return self.newest is None or abs(self.now - self.newest) > LATELY
+
+    def __str__(self) -> str:
+        if self.newest is None:
+            return "The store holds no measurements, so no GPU's health is known."
+        age_s = (self.now - self.newest).total_seconds()
+        age = f"{duration(age_s)} ago" if age_s >= 0 else f"{duration(-age_s)} ahead of this clock"
+        sources = " and ".join(
+            f"{counted(int(nodes['gpus'].sum()), 'GPU')} on "
+            + counted(nodes.height, "simulated node" if nodes["simulated"][0] else "node")
+            for nodes in self.nodes.partition_by("simulated")
+        )
+        warning = " Nothing is known of the time since." if self.stale and age_s > 0 else ""
+        return f"Newest data: {clock(self.newest)} UTC ({age}), from {sources}.{warning}"
+
+
+def freshness(store: Store, now: datetime) -> Freshness:
+    with reading(store):
+        files = store.files("features")
+        # One node whose clock runs ahead must not hide the others, or make a stopped pipeline look alive.
+        newest = _newest(files, now + LATELY) or _newest(files, datetime.max.replace(tzinfo=now.tzinfo))
+        if newest is None:
+            return Freshness(None, pl.DataFrame(), now)
+        return Freshness(newest, _nodes(scan_lately(files, newest, LATELY)), now)
+
+
+def scan_lately(files: list[Path], newest: datetime, length: timedelta) -> pl.LazyFrame:
+    rows = scan_files(files_between(files, newest - length, newest), "features")
+    return rows.filter(pl.col("ts").is_between(newest - length, newest))
+
+
+def gpu_count() -> pl.Expr:
+    """The distinct GPUs among rows of `features`, where a node with no GPU has rows too."""
+    is_gpu = pl.col("gpu").is_not_null() | pl.col("gpu_uuid").is_not_null()
+    return pl.struct("cluster", "node", "gpu", "gpu_uuid").filter(is_gpu).n_unique()
+
+
+def _newest(files: list[Path], limit: datetime) -> datetime | None:
+    days = [day_of(file) for file in files]
+    for day in sorted({day or date.min for day in days}, reverse=True):
+        rows = scan_files(
+            [file for file, own in zip(files, days, strict=True) if own in (day, None)], "features"
+        )
+        newest: datetime | None = rows.filter(pl.col("ts") <= limit).select(pl.max("ts")).collect().item()
+        if newest:
+            return newest
+    return None
+
+
+def _nodes(rows: pl.LazyFrame) -> pl.DataFrame:
+    return (
+        rows.with_columns(pl.col("simulated").fill_null(False))
+        .group_by("simulated", "cluster", "node")
+        .agg(
+            pl.max("ts"),
+            pl.mean("utilization_pct", "host_cpu_busy_pct"),
+            pl.max("temperature_max_c", "memory_used_pct"),
+            gpus=gpu_count(),
+        )
+        .sort("simulated", "cluster", "node")
+        .collect()
+    )
