@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _POLL_S = 0.2
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
+_ALL_CLEAR_S = 60.0
 _TRIES_AT_STOP = 3
 _TICK = wire.encode(wire.Tick())
 
@@ -51,9 +52,10 @@ class Consumer:
                 retry_s = min(max(2 * retry_s, _FIRST_RETRY_S), _LAST_RETRY_S)
                 retry_at = time.monotonic() + retry_s
             else:
-                if retry_s:
+                # With no partition to work on, one quiet turn does not show that the broker is back.
+                if retry_s and (self._held or time.monotonic() > retry_at + _ALL_CLEAR_S):
                     log.info("Work on %s goes on.", self._role.topic)
-                retry_s = 0.0
+                    retry_s = 0.0
 
     def _turn(self) -> None:
         self._each(Partition.flush)
@@ -66,7 +68,6 @@ class Consumer:
         replayable = self._transport.replayable
         for tries_left in reversed(range(_TRIES_AT_STOP)):
             try:
-                self._each(Partition.flush)
                 if not replayable:
                     while self._take_in(0):
                         pass

@@ -80,6 +80,7 @@ class Partition:
 
     def work(self, now: float, partitions: int) -> None:
         """Do what is due. `partitions` is how many share the worker's memory."""
+        self.flush()
         if self._cadence.step_due(now, partitions):
             self._step()
         if self._consumed < self.committed:  # still replaying
@@ -97,6 +98,7 @@ class Partition:
 
     def finish(self) -> None:
         """Commit everything with the state, so that the next owner has nothing to replay."""
+        self.flush()
         self._step()
         if self._consumed >= self.committed and self._consumed != self._saved:
             self._commit(save=True)
