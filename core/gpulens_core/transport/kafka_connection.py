@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, errors
 from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
 
 from gpulens_core.errors import UserError
 from gpulens_core.settings.kafka import KafkaSettings
@@ -21,10 +23,29 @@ T = TypeVar("T")
 
 # The first release with topic ids. Naming a release also keeps clients from connecting as they are made.
 OLDEST_BROKER = (2, 8)
+_LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>[\w-]{1,63}(\.[\w-]{1,63})*\.?)):(\d{1,5})")
 
 # kafka-python logs every retry as an error, and at DEBUG its whole configuration, password included.
 logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
+
+
+class _Manager(KafkaConnectionManager):  # type: ignore[misc]
+    """Gives up when its first login is refused. The original tries the same password until it times out."""
+
+    _refusal: Exception | None = None
+
+    def get_connection(self, node_id: object, *args: object, **options: object) -> Any:
+        if self._refusal:
+            raise self._refusal
+        connection = super().get_connection(node_id, *args, **options)
+        if self.cluster.is_bootstrap(node_id):
+            connection.init_future.add_errback(self._note_failure)
+        return connection
+
+    def _note_failure(self, error: Exception) -> None:
+        if isinstance(error, _LOGIN_ERRORS) and not self.bootstrapped:
+            self._refusal = error
 
 
 class Network:
@@ -39,7 +60,8 @@ class Network:
         with self._lock:
             if self._closed:
                 raise TimeoutError
-            self.client = KafkaNetClient(**config)
+            selector = NetworkSelector(**config)
+            self.client = KafkaNetClient(selector, _Manager(selector, **config))
         # The clients accept this option but never pass it on. A topic that the broker made by itself
         # would have one partition and the wrong clock.
         self.client.cluster.config["allow_auto_create_topics"] = False
@@ -115,7 +137,7 @@ class Connection:
         """A UserError where waiting will not help."""
         where = f"Kafka at {self.settings.bootstrap}"
         match error:
-            case errors.SaslAuthenticationFailedError() | errors.UnsupportedSaslMechanismError():
+            case _ if isinstance(error, _LOGIN_ERRORS):
                 return UserError(
                     f"{where} refused the login ({error}). "
                     "Check kafka.sasl_mechanism, kafka.sasl_username and kafka.sasl_password."

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _READ_AHEAD_BYTES = 16 * 2**20
 _POLL_MS = 100
 _RETRY_S = 1.0
+STUCK_S = 240.0  # a caller that does not poll for this long gives up its partitions until it does
 _LOG_APPEND_TIME = 1
 
 
@@ -42,6 +43,10 @@ class _Claims:
         self.waiting_bytes = 0
         self.failure: Exception | None = None
         self.closed = False
+        self.polled_at = time.monotonic()
+
+    def wanted(self) -> bool:
+        return not self.closed and time.monotonic() - self.polled_at < STUCK_S
 
     def replace(self, held: dict[int, _Claim]) -> None:
         with self.changed:
@@ -64,16 +69,16 @@ class KafkaSubscription:
     def poll(self, timeout_s: float) -> list[Record]:
         claims = self._claims
         with claims.changed:
+            claims.polled_at = time.monotonic()
             claims.changed.wait_for(self._has_news, timeout_s)
-            self._seen = claims.held
+            self._seen, claims.waiting_bytes = claims.held, 0
+            claims.changed.notify_all()
             if failure := claims.failure:
                 claims.failure = None
                 raise failure
             records = [record for claim in claims.held.values() for record in claim.records]
             for claim in claims.held.values():
                 claim.records = []
-            claims.waiting_bytes = 0
-            claims.changed.notify_all()
             return records
 
     def assigned(self) -> frozenset[int]:
@@ -116,6 +121,8 @@ class KafkaSubscription:
                     claims.changed.notify_all()
                     claims.changed.wait_for(lambda: claims.closed, _RETRY_S)
             topic = None
+            with claims.changed:
+                claims.changed.wait_for(lambda: claims.closed or claims.wanted())
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -146,7 +153,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         )
 
     def run(self) -> None:
-        """Read until closed, or until the topic is no longer the one that this member was made for."""
+        """Read while wanted, or until the topic is no longer the one that this member was made for."""
         claims = self._claims
         try:
             self._network.client.cluster.add_listener(self._on_metadata)
@@ -194,11 +201,13 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             self._topic_changed |= self._topic_seen
 
     def _pass_on_requests(self) -> bool:
-        """Wait for room, then hand the caller's seeks and reports to the consumer. False once closed."""
+        """Wait for room, then hand the caller's seeks and reports to the consumer. False means leave."""
         claims = self._claims
         reports = {}
         with claims.changed:
-            claims.changed.wait_for(lambda: claims.closed or claims.waiting_bytes < _READ_AHEAD_BYTES)
+            claims.changed.wait_for(
+                lambda: claims.closed or claims.waiting_bytes < _READ_AHEAD_BYTES, STUCK_S
+            )
             for number, claim in claims.held.items():
                 partition = TopicPartition(self._topic.name, number)
                 if claim.must_seek:
@@ -207,13 +216,13 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 if claim.to_report is not None:
                     reports[partition] = OffsetAndMetadata(claim.to_report, "", -1)
                 claim.must_seek, claim.to_report = False, None
-            closed = claims.closed
-        if reports and closed:
+            leaving = not claims.wanted()
+        if reports and leaving:
             with suppress(errors.KafkaError):
                 self._consumer.commit(reports, timeout_ms=1000)
         elif reports:
             self._consumer.commit_async(reports)
-        return not closed
+        return not leaving
 
     def _accept(self, partition: TopicPartition, batch: list[Any]) -> None:
         with self._claims.changed:
