@@ -1,4 +1,4 @@
-"""Fixtures that several areas share."""
+"""Fixtures that several areas share, and the rule that CI skips nothing."""
 
 import os
 import uuid
@@ -9,6 +9,8 @@ import pytest
 
 from gpulens_core.settings.kafka import KafkaSettings
 from support.broker import Broker, MissingTool, find_jars, find_java
+
+pytest_plugins = ["support.no_skips"]
 
 
 @pytest.fixture(scope="session")
