@@ -24,6 +24,7 @@ def clock_phrase(evidence: Evidence) -> str:
     if evidence.get("clock_loss_pct", 1) < 0.5:
         return "; the clock has hardly fallen"
     return phrase(
-        "; the clock is {clock_loss_pct:.0f}% down, at {loaded_clock_mhz:,.0f} MHz against {cool_clock_mhz:,.0f}",
+        "; the clock is {clock_loss_pct:.0f}% down, at {loaded_clock_mhz:,.0f} MHz against "
+        "{cool_clock_mhz:,.0f}",
         evidence,
     )

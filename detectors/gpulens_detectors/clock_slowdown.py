@@ -6,6 +6,7 @@ from gpulens_core.settings.detectors import DetectorSettings, Slowdown
 from gpulens_detectors import clock_loss
 from gpulens_detectors.rule import INFO, WARNING, Evidence, Rule, critical_if, figures, phrase
 
+_COLD_C = 50
 _BRAKE = pl.col("throttled_power_brake_pct").fill_null(0)
 _HEAT = pl.col("throttled_thermal_pct").fill_null(0)
 # The driver sets this flag along with the one for heat, and for a moment whenever it changes clocks.
@@ -50,9 +51,10 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 
 def _far_too_slow(limits: Slowdown) -> pl.Expr:
     power_share = pl.col("loaded_power_w") / pl.col("power_limit_w")
-    # A 70 W card under its ordinary cap can run at 40% of its top clock, so the cap earns more room.
+    # Under its ordinary cap a small card can run at 40% of its top clock, but then its power makes it warm.
     capped = pl.coalesce(pl.col("throttled_power_cap_pct") > 0, power_share >= 0.8, True)
-    floor_pct = pl.when(capped).then(limits.power_capped_clock_pct).otherwise(limits.clock_pct)
+    plausible = capped & (pl.col("temperature_c") > _COLD_C).fill_null(True)
+    floor_pct = pl.when(plausible).then(limits.power_capped_clock_pct).otherwise(limits.clock_pct)
     busy = pl.col("activity_pct").is_not_null() | (power_share >= 0.8)
     on_purpose = pl.col("throttled_clock_setting_pct").fill_null(0) > 0
     return busy & ~on_purpose & (pl.col("loaded_clock_mhz") < pl.col("top_clock_mhz") * floor_pct / 100)
@@ -67,7 +69,8 @@ def _explain_flag(evidence: Evidence) -> tuple[str, str]:
         )
     return (
         "the hardware slows it, and the driver does not blame heat" + clock_loss.clock_phrase(evidence),
-        "Check the GPU's power cables and the power supplies, and the BMC's event log. Drain the node if it goes on.",
+        "Check the GPU's power cables and the power supplies, and the BMC's event log. Drain the "
+        "node if it goes on.",
     )
 
 

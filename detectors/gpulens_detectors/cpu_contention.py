@@ -34,5 +34,6 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
         )
     return (
         detail + phrase("; the node's CPUs are {host_cpu_busy_pct:.0f}% busy", evidence),
-        "See what uses the node's CPUs (top), and keep loader workers and threads within the cores that the job has.",
+        "See what uses the node's CPUs (top), and keep loader workers and threads within the cores "
+        "that the job has.",
     )

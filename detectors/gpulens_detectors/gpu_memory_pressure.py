@@ -55,7 +55,8 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 def _explain_growth(evidence: Evidence) -> tuple[str, str]:
     return (
         f"it has grown by {size(evidence['memory_growth_bytes_per_s'] * 60)} a minute for "
-        f"{duration(evidence['growing_s'])}, to {evidence['memory_used_pct']:.0f}%, and at that rate is full in "
+        f"{duration(evidence['growing_s'])}, to {evidence['memory_used_pct']:.0f}%, and at that rate "
+        "is full in "
         f"{duration(evidence['memory_exhaustion_s'])}",
         "Have the job save a checkpoint now. Then look for tensors kept from step to step, such as a list of "
         "losses that were not detached, or a cache without a bound.",
@@ -66,6 +67,7 @@ def _explain_hit(evidence: Evidence) -> tuple[str, str]:
     return (
         f"it rose to {evidence['memory_used_pct']:.0f}% and was freed moments later, which points to an "
         "out-of-memory error",
-        "Check the job's log for the error. Mend the leak if memory crept up; otherwise lower the batch size or "
+        "Check the job's log for the error. Mend the leak if memory crept up; otherwise lower the "
+        "batch size or "
         "sequence length, or use a GPU with more memory.",
     )

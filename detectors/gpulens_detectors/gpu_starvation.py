@@ -40,6 +40,8 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
         detail += "; the data does not show what it waits for"
     return (
         detail,
-        "Profile a few steps to see what runs between the bursts. The usual causes are too few loader workers, "
-        "preprocessing or offloading on the CPU, and slow reads. If it serves requests, this is only light traffic.",
+        "Profile a few steps to see what runs between the bursts. The usual causes are too few "
+        "loader workers, "
+        "preprocessing or offloading on the CPU, and slow reads. If it serves requests, this is only "
+        "light traffic.",
     )

@@ -25,7 +25,8 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             evidence={"last_heard": Figure(pl.col("ts").dt.strftime("%Y-%m-%dT%H:%M:%SZ"), "first")},
             explain=lambda _: (
                 "the node stopped reporting without a clean shutdown, so its GPUs are not watched",
-                "Check that the node is up, that its agent runs, and that it reaches the broker (gpulens doctor).",
+                "Check that the node is up, that its agent runs, and that it reaches the broker "
+                "(gpulens doctor).",
             ),
             priority=3,
         ),
@@ -53,7 +54,8 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             evidence=figures("last", "power_w", "temperature_c", "utilization_pct"),
             explain=lambda evidence: (
                 phrase("its readings are frozen at {power_w:g} W and {temperature_c:g} °C", evidence),
-                "Restart whatever reads the GPU (the agent, DCGM or its exporter), and compare with nvidia-smi.",
+                "Restart whatever reads the GPU (the agent, DCGM or its exporter), and compare with "
+                "nvidia-smi.",
             ),
             priority=1,
         ),

@@ -83,7 +83,7 @@ def advance(rule: Rule, rows: pl.DataFrame, saved: pl.DataFrame, clocks: pl.Data
 
 
 def _number(rule: Rule, parts: pl.DataFrame) -> pl.DataFrame:
-    """Number the episodes, and add up each one's symptoms, which fade unless they keep coming."""
+    """Number the episodes, and add up each one's symptoms, which fade while they are absent."""
     gap_ms = pl.col("known").diff()
     begins = pl.any_horizontal(
         *(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY),
@@ -91,9 +91,10 @@ def _number(rule: Rule, parts: pl.DataFrame) -> pl.DataFrame:
         gap_ms > (math.inf if rule.clear_s is None else rule.clear_s * 1000),
     )
     # With this half-life, a symptom that is present for `least_share` of the time just reaches its hold.
-    half_life_ms = max(rule.hold_s, 1) * 1000 * math.log(2) / rule.least_share
-    half_lives = pl.when("begins").then(2000).otherwise((gap_ms / half_life_ms).clip(0, 2000))
-    reached = (pl.when(pl.col(column) >= 1).then(level) for level, column in _PROGRESS.items())
+    half_life_ms = max(rule.hold_s, 1) * 1000 * math.log(2) * (1 / rule.least_share - 1)
+    absent_ms = gap_ms - pl.col("seconds").fill_null(0) * 1000
+    half_lives = pl.when("begins").then(2000).otherwise((absent_ms / half_life_ms).clip(0, 2000))
+    reached = (pl.when(pl.col(column).round(6) >= 1).then(level) for level, column in _PROGRESS.items())
     return (
         parts.with_columns(begins=begins)
         .with_columns(

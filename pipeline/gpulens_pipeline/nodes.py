@@ -43,7 +43,7 @@ class Node(msgspec.Struct):
 
     def run(self, name: str) -> AgentRun:
         """That run's record. The least recently heard make way for new ones."""
-        self.runs[name] = self.runs.pop(name, None) or AgentRun()
+        self.runs[name] = self.runs.pop(name, AgentRun())
         if len(self.runs) > MAX_RUNS:
             del self.runs[next(iter(self.runs))]
         return self.runs[name]

@@ -8,6 +8,7 @@ from gpulens_pipeline.features.history import History
 
 CHECKPOINT_BYTES_PER_S = 20 * MIB
 THRASHING_FAULTS_PER_S = 500
+_REMOTE = ("nfs", "lustre")
 
 
 def add_stalls(history: History, settings: DetectorSettings) -> None:
@@ -26,40 +27,47 @@ def _only_if(condition: pl.Expr, value: pl.Expr) -> pl.Expr:
     return pl.when(condition).then(value).when(~condition).then(0.0)
 
 
-def _node_traffic(direction: str) -> pl.Expr:
-    return pl.sum_horizontal(f"host_{store}_{direction}_bytes_per_s" for store in ("disk", "nfs", "lustre"))
+def _traffic(direction: str, *stores: str) -> pl.Expr:
+    return pl.sum_horizontal(f"host_{store}_{direction}_bytes_per_s" for store in stores)
 
 
 def _add_io(history: History, settings: Contention) -> None:
-    own_blocked, blocked = pl.col("job_blocked_task_count"), pl.col("host_blocked_task_count")
-    slow_disk = _only_if(pl.col("host_disk_latency_s") >= settings.disk_latency_s, _share_pct(blocked))
-    # Waits on a network filesystem may not show as pressure. Rate times latency is the requests in flight.
-    remote = {
-        name: _only_if(
-            pl.col(f"host_{name}_latency_s") >= settings.filesystem_latency_s,
-            _share_pct(
-                pl.max_horizontal(
-                    pl.coalesce(own_blocked, blocked),
-                    pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s"),
-                )
-            ),
-        )
-        for name in ("nfs", "lustre")
-    }
-    own = pl.max_horizontal("job_io_pressure_pct", _share_pct(own_blocked))
-    history.add(
-        own_io_stall_pct=own,
-        io_stall_pct=pl.max_horizontal(pl.coalesce(own, "host_io_pressure_pct", slow_disk), *remote.values()),
-        slow_storage=pl.when(remote["lustre"] > 0)
-        .then(pl.lit("Lustre"))
-        .when(remote["nfs"] > 0)
-        .then(pl.lit("NFS"))
-        .when(slow_disk > 0)
-        .then(pl.lit("local disk")),
-        node_traffic_bytes_per_s=_node_traffic("read") + _node_traffic("write"),
+    # A healthy loader with many workers always has one blocked, so they count only on slow storage.
+    own_blocked = _share_pct(pl.col("job_blocked_task_count"))
+    blocked = pl.coalesce(own_blocked, _share_pct(pl.col("host_blocked_task_count")))
+    slow_disk = pl.col("host_disk_latency_s") >= settings.disk_latency_s
+    slow = {name: pl.col(f"host_{name}_latency_s") >= settings.filesystem_latency_s for name in _REMOTE}
+    node = pl.col("host_io_pressure_pct")
+    local = pl.coalesce(
+        "job_io_pressure_pct",
+        pl.when(node.is_not_null()).then(pl.min_horizontal(node, own_blocked)),
+        _only_if(slow_disk, blocked),
     )
-    written = pl.coalesce("job_io_write_bytes_per_s", _node_traffic("write"))
-    read = pl.coalesce("job_io_read_bytes_per_s", _node_traffic("read"))
+    # Waits on a network filesystem may not show as pressure. Rate times latency is the requests in flight.
+    in_flight = {
+        name: pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s") for name in _REMOTE
+    }
+    remote = [
+        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name]))) for name in _REMOTE
+    ]
+    history.add(
+        io_stall_pct=pl.max_horizontal(local, *remote),
+        own_io_stall_pct=pl.max_horizontal(
+            "job_io_pressure_pct", _only_if(pl.any_horizontal(slow_disk, *slow.values()), own_blocked)
+        ),
+        slow_storage=pl.when(slow["lustre"])
+        .then(pl.lit("Lustre"))
+        .when(slow["nfs"])
+        .then(pl.lit("NFS"))
+        .when(slow_disk)
+        .then(pl.lit("local disk")),
+        node_traffic_bytes_per_s=_traffic("read", "disk", *_REMOTE) + _traffic("write", "disk", *_REMOTE),
+    )
+    # A cgroup counts block devices only, so what goes to a network filesystem may be this job's too.
+    read, written = (
+        pl.coalesce(f"job_io_{way}_bytes_per_s", _traffic(way, "disk")) + _traffic(way, *_REMOTE)
+        for way in ("read", "write")
+    )
     history.add(writing=(written >= CHECKPOINT_BYTES_PER_S) & (written > read))
 
 
