@@ -5,7 +5,15 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from gpulens.options import stop_signal
 from gpulens_core.errors import UserError
+
+
+def stop_signal_for_polars(duration_s: float | None = None) -> threading.Event:
+    """Importing Polars makes Ctrl-C abort every thread's query. Only a handler set afterwards undoes that."""
+    import polars  # noqa: F401
+
+    return stop_signal(duration_s)
 
 
 class Part:

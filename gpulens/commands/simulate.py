@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulens import options
+from gpulens.parts import stop_signal_for_polars
 from gpulens_core.errors import UserError
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def simulate(
     as_json: options.Json = False,
 ) -> None:
     """Play a seeded cluster with known faults into Kafka, or through the pipeline into a store."""
-    stop = options.stop_signal(None)
+    stop = stop_signal_for_polars()
 
     from gpulens import simulation
     from gpulens_core.settings import load_settings

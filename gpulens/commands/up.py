@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulens import options
-from gpulens.parts import Part
+from gpulens.parts import Part, stop_signal_for_polars
 from gpulens_core.errors import UserError
 from gpulens_core.text import printable
 
@@ -40,7 +40,7 @@ def up(
     config: options.Config = None,
 ) -> None:
     """Run the agent, the pipeline and the dashboard on this machine, with no broker."""
-    stop = options.stop_signal(None)
+    stop = stop_signal_for_polars()
 
     from gpulens.local_store import open_alone
     from gpulens_core.settings import load_settings

@@ -75,7 +75,8 @@ class Pace:
 
         def busy(window_s: float) -> Floats:
             span = window_s / period_s
-            return ((until_now - _busy_cycles(cycles - span, duty)) / span).clip(0, 1) * working
+            share: Floats = (until_now - _busy_cycles(cycles - span, duty)) / span
+            return np.where(working, share.clip(0, 1), 0.0)
 
         windows_s = (_UTILIZATION_WINDOW_S, _POWER_WINDOW_S, self._interval_s)
         return Activity(cycle, kernel_time / slowest, *map(busy, windows_s))

@@ -21,7 +21,7 @@ SPINNING_W = 30.0  # added by a collective that waits for a peer
 POWER_EXPONENT = 2.4  # of the clock, since voltage falls with it
 
 MAX_OPERATING_C = 87.0
-INLET_C = 27.5
+INLET_C = 29.0
 DIE_C_PER_W = 0.023  # the die follows power within a sample; the heat sink takes its time
 SINK_C_PER_W = np.array([0.040, 0.020, 0.027, 0.038, 0.039, 0.021, 0.039, 0.023])  # by place on the board
 SINK_J_PER_C = 16 / 0.040
