@@ -1,0 +1,86 @@
+"""The checks of `gpulens doctor`. They create nothing, and need only the agent's dependencies."""
+
+import logging
+import os
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from gpulens_core.errors import UserError
+from gpulens_core.settings import Settings
+from gpulens_core.store.layout import Store
+from gpulens_core.text import printable
+from gpulens_core.transport.base import TransportUnavailable
+from gpulens_core.transport.kafka import KafkaTransport
+from gpulens_producers.agent import scheduler
+from gpulens_producers.agent.checkup import check_collectors, check_spool, could_write
+from gpulens_producers.agent.node import node_name
+from gpulens_producers.agent.scheduler import Status
+from gpulens_producers.collectors.system import entries
+
+
+class Check(msgspec.Struct):
+    name: str
+    state: str
+    detail: str | None
+    fix: str | None
+
+
+class Report(msgspec.Struct):
+    node: str
+    collectors: list[Check]
+    spool: Check
+    broker: Check
+    store: Check
+
+
+def checkup(settings: Settings) -> Report:
+    scheduler.log.setLevel(logging.ERROR)  # the report says the same
+    return Report(
+        node=node_name(settings.agent),
+        collectors=[Check(name, *status) for name, status in check_collectors(settings).items()],
+        spool=Check("spool", *check_spool(settings)),
+        broker=Check("broker", *_check_broker(settings)),
+        store=Check("store", *_check_store(settings.store)),
+    )
+
+
+def checkup_text(report: Report) -> str:
+    collectors = [line for check in report.collectors for line in _lines(check)]
+    others = [line for check in (report.spool, report.broker, report.store) for line in _lines(check)]
+    return "\n".join(map(printable, [f"Collectors on {report.node}", *collectors, "", "Delivery", *others]))
+
+
+def _lines(check: Check) -> list[str]:
+    first, *rest = [*(check.detail or "").splitlines(), *([f"Fix: {check.fix}"] if check.fix else [])] or [""]
+    head = f"  {check.name:<12}{check.state:<13}"
+    return [(head + first).rstrip(), *(" " * len(head) + line for line in rest)]
+
+
+def _check_broker(settings: Settings) -> Status:
+    if not settings.kafka.bootstrap:
+        return Status("unavailable", "none is set", "Give --kafka HOST:PORT. `gpulens up` needs no broker.")
+    try:
+        with closing(KafkaTransport(settings.kafka)) as transport:
+            return Status("ok", transport.check())
+    except (TransportUnavailable, UserError) as error:
+        return Status("failed", str(error), "Check the address and the [kafka] settings: see docs/kafka.md.")
+
+
+def _check_store(location: str) -> Status:
+    root = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
+    # The pipeline makes a store where the folder is absent or as good as empty.
+    exists = "://" in location or any(name != "lost+found" and name[0] != "." for name in entries(str(root)))
+    try:
+        if exists:
+            Store.open(location)
+    except UserError as error:
+        return Status("failed", str(error), "Give --store a store, or a new or empty folder.")
+    if not could_write(root):
+        fix = "Give the pipeline's user the right to write there, or name another folder with --store."
+        return Status("failed", f"cannot write to {root}", fix)
+    if not exists:
+        fix = "`gpulens up` or `gpulens pipeline` makes it. A node that only runs the agent needs none."
+        return Status("unavailable", f"there is none in {root} yet", fix)
+    return Status("ok", str(root))

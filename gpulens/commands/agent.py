@@ -1,0 +1,34 @@
+"""`gpulens agent`."""
+
+import logging
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from gpulens import options
+from gpulens_core.settings import load_settings
+from gpulens_core.text import printable
+
+Node = Annotated[str | None, typer.Option(metavar="NAME", help="This node's name. [default: the host name]")]
+Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Its cluster's name. [default: default]")]
+
+
+def agent(
+    kafka: options.Kafka = None,
+    config: options.Config = None,
+    node: Node = None,
+    cluster: Cluster = None,
+    duration: options.Duration = None,
+) -> None:
+    """Sample this node's GPUs, host and jobs, and send them to Kafka."""
+    from gpulens_core.transport.kafka import KafkaTransport
+    from gpulens_producers.agent import run_agent
+    from gpulens_producers.agent.node import node_name
+
+    settings = load_settings(config, {"kafka.bootstrap": kafka, "agent.node": node, "cluster": cluster})
+    with closing(KafkaTransport(settings.kafka)) as transport:
+        stop = options.stop_signal(duration)
+        where = f"{node_name(settings.agent)} of cluster {settings.cluster} to {settings.kafka.bootstrap}"
+        logging.info("Sending node %s.", printable(where))
+        run_agent(settings, transport, stop)

@@ -1,0 +1,142 @@
+"""This node's collectors, and their readings joined into samples and events."""
+
+import socket
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gpulens_core.records import Event, EventKind, Sample, Subject
+from gpulens_core.settings.agent import AgentSettings
+from gpulens_producers.agent.oom_kills import OomLedger
+from gpulens_producers.agent.scheduler import MAX_PACE_S, OK, Runner, run_round
+from gpulens_producers.agent.xids import GpuDirectory, XidMatcher
+from gpulens_producers.attribution.jobs import JobCollector
+from gpulens_producers.attribution.tenants import attribute
+from gpulens_producers.collectors.base import Collector, GpuReading, Reading
+from gpulens_producers.collectors.cgroup import CgroupCollector
+from gpulens_producers.collectors.cpu import CpuCollector
+from gpulens_producers.collectors.disk import DiskCollector
+from gpulens_producers.collectors.infiniband import InfinibandCollector
+from gpulens_producers.collectors.kernel_log import KernelLogCollector, KernelReading
+from gpulens_producers.collectors.lustre import LustreCollector
+from gpulens_producers.collectors.memory import MemoryCollector
+from gpulens_producers.collectors.network import NetworkCollector
+from gpulens_producers.collectors.nfs import NfsCollector
+from gpulens_producers.collectors.pressure import PressureCollector
+from gpulens_producers.collectors.system import System
+from gpulens_producers.kernel_messages import named_pid
+
+_HOST_COLLECTORS = (
+    CpuCollector,
+    MemoryCollector,
+    PressureCollector,
+    DiskCollector,
+    NetworkCollector,
+    InfinibandCollector,
+    NfsCollector,
+    LustreCollector,
+)
+
+
+def node_name(settings: AgentSettings) -> str:
+    return settings.node or socket.gethostname()
+
+
+def system_of(settings: AgentSettings) -> System:
+    return System(settings.proc_root, settings.sys_root, settings.kmsg_path)
+
+
+@dataclass
+class Observation:
+    """Samples by table, and events."""
+
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    kernel_sequence: int | None = None  # the last kernel record that the events cover
+
+
+class Node:
+    def __init__(self, settings: AgentSettings, gpus: Collector, sent_kernel_sequence: int = -1) -> None:
+        system = system_of(settings)
+        self._jobs = JobCollector(system, node_name(settings))
+        self._cgroups = CgroupCollector(system, lambda: self._jobs.jobs)
+        self._gpu_runner = Runner(gpus)
+        self._kernel_runner = Runner(KernelLogCollector(system, sent_kernel_sequence))
+        self._job_runner = Runner(self._jobs)
+        paced: list[Collector] = [*(make(system) for make in _HOST_COLLECTORS), self._cgroups]
+        self._readers = [self._gpu_runner, self._kernel_runner, *(Runner(each, paced=True) for each in paced)]
+        self.runners = [*self._readers, self._job_runner]
+
+        # Two collectors' reports of one thing can be this far apart.
+        apart_us = round((MAX_PACE_S + 2 * settings.interval_s) * 1e6)
+        self._directory = GpuDirectory(apart_us)
+        self._xid_matcher = XidMatcher(apart_us)
+        self._oom_ledger = OomLedger(apart_us)
+        self._held: list[Event] = []
+        self._kernel_sequence: int | None = None
+        self._started_us: int | None = None
+
+    def observe(self, now_us: int, wait_s: float) -> Observation:
+        self._started_us = self._started_us or now_us
+        answers = run_round(self._readers, now_us, wait_s)
+        seen = self._merge(answers.readings)
+        changes = answers.changes + self._find_jobs(seen.gpus, now_us, wait_s / 2)
+        gpus = [Sample(now_us, *attribute(gpu, self._jobs.jobs)) for gpu in seen.gpus]
+        self._directory.update((gpu.subject for gpu in gpus), self._jobs.jobs, now_us)
+        samples = {
+            "gpu_samples": gpus,
+            "host_samples": [Sample(now_us, Subject(), seen.host)] if seen.host else [],
+            "cgroup_samples": [Sample(now_us, job, values) for job, values in seen.cgroups.items()],
+        }
+        events = changes + self._oom_kills(seen, now_us)
+        self._held += [event for event in seen.events if event.kind != EventKind.OOM_KILL]
+        # At the start the kernel log answers before NVML has said which GPU is at which address.
+        if self._gpu_runner.status is None:
+            return Observation(samples, events)
+        return Observation(samples, events + self._release_held(now_us), self._kernel_sequence)
+
+    def last_events(self, now_us: int, wait_s: float) -> Observation:
+        """The events since the last sample, and those still waiting. So short a time gives no rates."""
+        events = self.observe(now_us, wait_s).events + self._release_held(now_us) + self._oom_ledger.drain()
+        return Observation({}, events, self._kernel_sequence)
+
+    def close(self) -> None:
+        for runner in self.runners:
+            runner.close()
+
+    def _merge(self, readings: list[tuple[str, Reading]]) -> Reading:
+        """Where a collector answered twice, late and then on time, the newer values stand."""
+        merged = Reading()
+        for _, reading in readings:
+            merged.host |= reading.host
+            merged.gpus = reading.gpus or merged.gpus
+            merged.cgroups |= reading.cgroups
+            merged.events += reading.events
+            if isinstance(reading, KernelReading) and reading.sequence is not None:
+                self._kernel_sequence = reading.sequence
+        return merged
+
+    def _find_jobs(self, gpus: list[GpuReading], now_us: int, wait_s: float) -> list[Event]:
+        if gpus or self._gpu_runner.status != OK:
+            self._jobs.gpu_pids = frozenset(process.pid for gpu in gpus for process in gpu.processes or ())
+        if self._jobs.gpu_pids == self._jobs.jobs.keys() and self._job_runner.settled:
+            return []
+        return run_round([self._job_runner], now_us, wait_s).changes
+
+    def _oom_kills(self, seen: Reading, now_us: int) -> list[Event]:
+        witness = self._kernel_runner.collector if self._kernel_runner.status == OK else self._cgroups
+        kills = [e for e in seen.events if e.kind == EventKind.OOM_KILL and e.source == witness.name]
+        counted = sum(kill.ts >= (self._started_us or 0) for kill in kills)
+        self._oom_ledger.note(now_us, seen.host.get("oom_kill_count"), counted, self._cgroups.ended_jobs())
+        return [*map(self._with_victims_job, kills), *self._oom_ledger.due(now_us)]
+
+    def _with_victims_job(self, kill: Event) -> Event:
+        job = self._cgroups.job_of(named_pid(kill.detail or ""), kill.subject.cgroup)
+        if job is None or kill.subject.run_id:
+            return kill
+        return replace(kill, subject=replace(job, cgroup=kill.subject.cgroup or job.cgroup))
+
+    def _release_held(self, now_us: int) -> list[Event]:
+        events, self._held = [self._directory.complete(event) for event in self._held], []
+        xids = self._xid_matcher.fresh([event for event in events if event.kind == EventKind.XID], now_us)
+        return xids + [event for event in events if event.kind != EventKind.XID]

@@ -1,0 +1,1 @@
+"""Whose a GPU is: from its processes to their jobs."""
