@@ -2,6 +2,7 @@
 
 import glob
 import json
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
@@ -68,7 +69,7 @@ def run(connection: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRela
     except UnicodeEncodeError:
         raise UserError("The query is not UTF-8. Convert it, or check the terminal's encoding.") from None
     # A relation cannot be built on a statement whose last semicolon has a comment after it.
-    starts = [start for start, _ in duckdb.tokenize(text)]
+    starts = [start for start, kind in duckdb.tokenize(text) if kind != duckdb.token_type.comment]
     while starts and data[starts[-1]] == ord(";"):
         data = data[: starts.pop()]
     if not connection.extract_statements(data.decode()):
@@ -77,16 +78,17 @@ def run(connection: duckdb.DuckDBPyConnection, text: str) -> duckdb.DuckDBPyRela
 
 
 @contextmanager
-def user_errors() -> Iterator[None]:
-    """DuckDB's errors, which are OSErrors once a result streams, and its way to report Ctrl-C."""
+def as_a_command() -> Iterator[None]:
+    """DuckDB's errors become the user's, and Ctrl-C ends the process at once, which DuckDB may not."""
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         yield
     except BrokenPipeError:
         raise
-    except (duckdb.Error, OSError, RuntimeError) as error:
-        if str(error).endswith(("Query interrupted", "Interrupted!")):
-            raise KeyboardInterrupt from None
+    except (duckdb.Error, OSError) as error:  # once a result streams, its errors come as OSError
         raise UserError(str(error)) from None
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def is_number(kind: DuckDBPyType) -> bool:

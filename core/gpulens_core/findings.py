@@ -133,6 +133,8 @@ def quantity(value: float, unit: str) -> str:
         return size(value) + unit.removeprefix("bytes")
     if unit == "s" and value >= 90:
         return duration(value)
+    if unit == "s" and 0 < value < 0.1:
+        return quantity(value * 1000, "ms")
     number = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
     return f"{number}{unit}" if unit in ("", "%") else f"{number} {unit.removeprefix('1')}"
 

@@ -36,13 +36,15 @@ class Freshness(NamedTuple):
             return "The store holds no measurements, so no GPU's health is known."
         age_s = (self.now - self.newest).total_seconds()
         age = f"{duration(age_s)} ago" if age_s >= 0 else f"{duration(-age_s)} ahead of this clock"
-        sources = " and ".join(
-            f"{counted(int(nodes['gpus'].sum()), 'GPU')} on "
-            + counted(nodes.height, "simulated node" if nodes["simulated"][0] else "node")
-            for nodes in self.nodes.partition_by("simulated")
-        )
+        sources = " and ".join(map(_source, self.nodes.partition_by("simulated")))
         warning = " Nothing is known of the time since." if self.stale and age_s > 0 else ""
         return f"Newest data: {clock(self.newest)} UTC ({age}), from {sources}.{warning}"
+
+
+def _source(nodes: pl.DataFrame) -> str:
+    gpus = int(nodes["gpus"].sum())
+    where = counted(nodes.height, "simulated node" if nodes["simulated"][0] else "node")
+    return f"{counted(gpus, 'GPU')} on {where}" if gpus else f"{where} with no GPU readings"
 
 
 def freshness(store: Store, now: datetime) -> Freshness:

@@ -26,14 +26,27 @@ _TIME_FORMATS = {
 }
 # The same for every chart, so that their time axes line up.
 _Y_AXIS_PX = 44
-_PLOT_HEIGHT_PX = 110
+_PLOT_HEIGHT_PX = 100
+_LEGEND = {
+    "title": None,
+    "orient": "none",
+    "direction": "horizontal",
+    "legendX": 230,
+    "legendY": -21,
+    "padding": 0,
+    "labelFontSize": 12,
+    "symbolType": "stroke",
+    "symbolOpacity": 1,
+}
+# These axes need not start at zero, but must not blow a degree's noise up to the chart's full height.
+_LEAST_RANGE = {"°C": 20, "MHz": 300}
 
 
 def caption(figure: Figure) -> str:
     """How to read the figure."""
     first, last = figure.span
     until = f"{last:%H:%M}" if last.date() == first.date() else f"{last:%Y-%m-%d %H:%M}"
-    parts = [f"{first:%Y-%m-%d %H:%M} to {until} UTC."]
+    parts = [f"{first:%Y-%m-%d %H:%M} to {until} UTC, from windows of samples."]
     if figure.incident:
         parts.append("The incident is shaded.")
     if figure.gpus > 1:
@@ -45,16 +58,19 @@ def caption(figure: Figure) -> str:
 
 def chart_spec(chart: Chart, figure: Figure, *, hover: bool) -> Spec:
     unit, _ = chart.panel.unit
-    time = _time_axis(figure)
     lines: Spec = {
-        "encoding": {"x": time, "color": _colours(chart), "detail": {"field": "stretch"}},
+        "encoding": {"color": _colours(chart), "detail": {"field": "stretch"}},
         "layer": _marks(chart, unit) + ([_hover(unit)] if hover else []),
     }
+    title = {"text": f"{chart.panel.title} ({unit})", "anchor": "start", "frame": "group", "fontSize": 13}
     return {
-        "title": {"text": f"{chart.panel.title} ({unit})", "anchor": "start", "fontSize": 13, "offset": 2},
+        "title": title | {"offset": 8},  # level with the legend
         "height": _PLOT_HEIGHT_PX,
+        "autosize": {"type": "fit-x", "contains": "padding"},
+        "padding": {"left": 0, "top": 6, "right": 8, "bottom": 4},
         "data": {"values": _values(chart)},
-        "layer": [*_shade(figure, time), lines],
+        "encoding": {"x": _time_axis(figure)},
+        "layer": [*_shade(figure), lines],
     }
 
 
@@ -77,7 +93,7 @@ def _time_axis(figure: Figure) -> Spec:
         "type": "temporal",
         "title": None,
         "scale": {"type": "utc", "domain": [_milliseconds(moment) for moment in figure.span]},
-        "axis": {"format": _TIME_FORMATS, "tickCount": 7, "grid": False, "labelFlush": True, "ticks": True},
+        "axis": {"format": _TIME_FORMATS, "tickCount": 7, "grid": False, "ticks": True, "labelPadding": 2},
     }
 
 
@@ -90,19 +106,24 @@ def _colours(chart: Chart) -> Spec:
         "field": "series",
         "type": "nominal",
         "scale": {"domain": shown, "range": [colours[label] for label in shown]},
-        "legend": {"title": None, "orient": "top", "offset": 4, "symbolType": "stroke", "symbolOpacity": 1},
+        "legend": _LEGEND,
     }
 
 
 def _value_axis(chart: Chart, unit: str) -> Spec:
-    axis: Spec = {"minExtent": _Y_AXIS_PX, "maxExtent": _Y_AXIS_PX, "tickCount": 4, "format": ",~r"}
-    scale: Spec = {"zero": unit not in ("°C", "MHz")}
+    low, high = chart.points.select(pl.min("low"), pl.max("high")).row(0)
     if unit == "%":
-        scale = {"domain": [0, 100]}
-    elif not chart.points["high"].abs().sum():
-        scale = {"domain": [0, 1]}
+        domain = [0, 100]
+    elif unit in _LEAST_RANGE:
+        domain = [max(0, min(low, high - _LEAST_RANGE[unit])), high]
+    else:
+        domain = [0, high * 1.05 or 1]
+    axis: Spec = {"minExtent": _Y_AXIS_PX, "maxExtent": _Y_AXIS_PX, "tickCount": 4, "format": ",~r"}
+    if unit == "%":
+        axis["values"] = [0, 50, 100]
     if unit == "count":
         axis["tickMinStep"] = 1
+    scale = {"domain": domain, "nice": True, "zero": False}
     return {"field": "mean", "type": "quantitative", "title": None, "scale": scale, "axis": axis}
 
 
@@ -149,7 +170,7 @@ def _hover(unit: str) -> Spec:
     }
 
 
-def _shade(figure: Figure, time: Spec) -> list[Spec]:
+def _shade(figure: Figure) -> list[Spec]:
     if figure.incident is None:
         return []
     start, end = map(_milliseconds, figure.incident)
@@ -158,8 +179,8 @@ def _shade(figure: Figure, time: Spec) -> list[Spec]:
     return [
         {
             "data": data,
-            "mark": {"type": "rect", "opacity": 0.1, **look},
-            "encoding": {"x": time, "x2": {"field": "end"}},
+            "mark": {"type": "rect", "opacity": 0.08, **look},
+            "encoding": {"x2": {"field": "end"}},
         },
-        {"data": data, "mark": {"type": "rule", **look}, "encoding": {"x": time}},
+        {"data": data, "mark": {"type": "rule", **look}},
     ]

@@ -15,7 +15,6 @@ _OPTIONS = {
     "logger.hideWelcomeMessage": "true",
     "logger.level": "warning",
     "runner.magicEnabled": "false",
-    "theme.primaryColor": "#0072b2",
 }
 
 

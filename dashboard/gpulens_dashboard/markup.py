@@ -1,6 +1,6 @@
 """HTML that the page and the report share. Every value goes through `text`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from html import escape
 from importlib.resources import files
@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from gpulens_core.findings import clock, facts, figures, quantity
+from gpulens_core.metrics.model import unit_of
 from gpulens_core.text import printable
 
 STYLE = files("gpulens_dashboard").joinpath("style.css").read_text(encoding="utf-8")
@@ -34,18 +35,23 @@ def verdict(finding: Mapping[str, Any]) -> str:
     lines = facts(finding) | {"Next step": finding["action"], "Id": finding["id"]}
     return (
         f'<div class="gl-verdict"><div>{heading(finding)}</div>'
-        f'<p class="gl-summary">{text(finding["summary"])}</p>{_definitions(lines, "gl-facts")}</div>'
+        f'<p class="gl-summary">{text(finding["summary"])}</p>{_definitions(lines.items(), "gl-facts")}</div>'
     )
 
 
 def evidence(finding: Mapping[str, Any]) -> str:
-    return _definitions(figures(finding), "gl-figures")
+    return _definitions(((_label(name), value) for name, value in figures(finding).items()), "gl-figures")
 
 
-def _definitions(lines: Mapping[str, str], style: str) -> str:
-    items = "".join(
-        f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in lines.items()
-    )
+def _label(name: str) -> str:
+    """The name in words, less the unit that its value shows."""
+    if unit := unit_of(name):
+        name = name.rsplit("_", {"bytes/s": 3, "1/s": 2}.get(unit, 1))[0]
+    return name.replace("_", " ")
+
+
+def _definitions(lines: Iterable[tuple[str, str]], style: str) -> str:
+    items = "".join(f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in lines)
     return f'<dl class="{style}">{items}</dl>'
 
 

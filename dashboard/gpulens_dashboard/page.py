@@ -28,7 +28,7 @@ _STYLE = """
 .stAppHeader button { pointer-events: auto; }
 .gl-title { margin: 0; font-size: 1.1rem; }
 .gl-title b { margin-right: 0.6em; font-size: 1.5rem; }
-.gl-card { padding: 0.45em 0.7em; border: 1px solid #8884; border-radius: 0.4em; }
+.gl-card { padding: 0.45em 0.7em; font-size: 0.9rem; border: 1px solid #8884; border-radius: 0.4em; }
 .gl-chosen { border-color: #0072b2; background: #0072b218; }
 [class*="st-key-card-"] { position: relative; }
 [class*="st-key-card-"]:is(:hover, :focus-within) .gl-card { border-color: #0072b2; }

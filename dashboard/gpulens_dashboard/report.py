@@ -16,14 +16,14 @@ from gpulens_dashboard.series import Figure, draw, finding_figure, overlapping_n
 MOST_CHARTED_FINDINGS = 20
 MOST_OVERVIEWS = 8
 
-_LAYOUT = {"width": 820, "config": {"view": {"stroke": None}, "axis": {"gridColor": "#eee"}}}
+_LAYOUT = {"width": 900, "config": {"view": {"stroke": None}, "axis": {"gridColor": "#eee"}}}
 _STYLE = """
 body { max-width: 900px; margin: 2em auto; padding: 0 1em; font: 15px/1.5 system-ui, sans-serif; }
-h1 { font-size: 1.5em; overflow-wrap: anywhere; }
+h1 { font-size: 1.3em; overflow-wrap: anywhere; }
 h2 { margin-top: 1.6em; font-size: 1.2em; }
 section { margin: 1em 0; padding-top: 1em; border-top: 1px solid #ddd; }
 section > * { margin-bottom: 0.8em !important; }
-li { white-space: pre-wrap; overflow-wrap: anywhere; }
+li { font-size: 0.93em; white-space: pre-wrap; overflow-wrap: anywhere; }
 svg { display: block; max-width: 100%; height: auto; break-inside: avoid; }
 """
 
@@ -38,12 +38,12 @@ def html_report(
         parts.append('<p class="gl-alarm">This report holds simulated data.</p>')
     if len(ranked) > 1:
         parts += map(_contents_line, ranked)
-    if notes:
-        # Before the charts: what could not be checked qualifies the verdict.
-        parts += ["<h2>Notes</h2><ul>", *map(_note, notes), "</ul>"]
     if ranked:
         parts.append("<h2>Findings</h2>")
         parts += (_finding(finding, features, rank) for rank, finding in enumerate(ranked))
+    if notes:
+        # Before the table and the overview: what could not be checked qualifies the verdict.
+        parts += ["<h2>Notes</h2><ul>", *map(_note, notes), "</ul>"]
     if gpus.height:
         parts += ["<h2>GPUs</h2>", markup.table(gpus)]
     parts += _overviews(features)

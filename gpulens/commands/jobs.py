@@ -6,7 +6,7 @@ from typing import Any
 from gpulens import options
 from gpulens_core.text import duration, size
 
-_HEADER = ("JOB", "USER", "GPUS", "START (UTC)", "RAN FOR", "BUSY", "PEAK MEMORY")
+_HEADER = ("JOB", "USER", "GPUS", "START (UTC)", "RAN FOR", "BUSY", "PEAK MEM")
 _NUMERIC = (2, 4, 5, 6)
 
 

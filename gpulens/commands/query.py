@@ -20,7 +20,7 @@ def query(
     """
     from gpulens import display, reading, sql
 
-    with sql.user_errors(), sql.connect(reading.open_store(store, config)) as connection:
+    with sql.as_a_command(), sql.connect(reading.open_store(store, config)) as connection:
         result = sql.run(connection, text)
         if as_json:
             display.print_json_list([] if result is None else sql.json_rows(result))

@@ -99,7 +99,7 @@ def test_a_reader_goes_from_an_empty_folder_to_a_findings_evidence(tmp_path, pag
         expect(charts).to_contain_text(["Temperature (°C)", "Power (W)"])
         expect(charts).to_contain_text(["12:10", "12:10"])
         shades = [shade.bounding_box() for shade in charts.locator(".mark-rect path").all()]
-        assert len(shades) == 2
+        assert [shade["height"] > 80 for shade in shades] == [True, True]
         assert len({(round(shade["x"]), round(shade["width"])) for shade in shades}) == 1
         expect(page.locator("img, a[href=x]")).to_have_count(0)
 

@@ -138,7 +138,7 @@ def test_freshness_counts_real_and_simulated_apart_across_midnight(store):
         commit(store, features=features([midnight, midnight + 10], "sim", gpu, simulated=True))
     assert str(freshness(store, at(midnight + 40))) == (
         "Newest data: 2026-03-02 00:00:10 UTC (30 s ago), "
-        "from 0 GPUs on 1 node and 2 GPUs on 1 simulated node."
+        "from 1 node with no GPU readings and 2 GPUs on 1 simulated node."
     )
 
 
@@ -213,9 +213,9 @@ def test_jobs_lists_running_and_newest_first(store, cli):
     ]
     commit(store, jobs=table("jobs", runs))
     assert cli("jobs").splitlines() == [
-        "JOB      USER  GPUS  START (UTC)       RAN FOR  BUSY  PEAK MEMORY",
-        "new *    u1       1  2026-03-01 11:59  running     -            -",
-        r"old\x1b  -        8  2026-03-01 12:00    2.0 h   92%     32.0 GiB",
+        "JOB      USER  GPUS  START (UTC)       RAN FOR  BUSY  PEAK MEM",
+        "new *    u1       1  2026-03-01 11:59  running     -         -",
+        r"old\x1b  -        8  2026-03-01 12:00    2.0 h   92%  32.0 GiB",
         "* simulated",
     ]
     assert [(run["id"], run["end"]) for run in cli.json("jobs")] == [

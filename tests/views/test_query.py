@@ -150,7 +150,7 @@ def test_a_closed_pipe_ends_it_quietly(store, flags):
 def test_ctrl_c_inside_duckdb_ends_it_quietly(store, tmp_path):
     started = tmp_path / "started"
     os.mkfifo(started)
-    slow = "SELECT sum(hash(n)) FROM range(20000000000) AS t(n)"
+    slow = "SELECT sum(hash(n)) FROM range(5000000000) AS t(n)"
     sql = f"COPY (SELECT 1) TO '{started}' (USE_TMP_FILE false); {slow}"
     with subprocess.Popen([*GPULENS, "query", sql, "--store", store.root], stderr=subprocess.PIPE) as process:
         started.read_bytes()
@@ -158,4 +158,4 @@ def test_ctrl_c_inside_duckdb_ends_it_quietly(store, tmp_path):
             process.wait(0.5)
         process.send_signal(signal.SIGINT)
         assert process.stderr.read().strip() == b""
-    assert process.returncode == 130
+    assert process.returncode == -signal.SIGINT
