@@ -56,7 +56,7 @@ def _far_too_slow(limits: Slowdown) -> pl.Expr:
     plausible = capped & (pl.col("temperature_c") > _COLD_C).fill_null(True)
     floor_pct = pl.when(plausible).then(limits.power_capped_clock_pct).otherwise(limits.clock_pct)
     busy = pl.col("activity_pct").is_not_null() | (power_share >= 0.8)
-    on_purpose = pl.col("throttled_clock_setting_pct").fill_null(0) > 0
+    on_purpose = pl.max_horizontal("throttled_clock_setting_pct", pl.col("idle_flag_pct") - 50, 0) > 0
     return busy & ~on_purpose & (pl.col("loaded_clock_mhz") < pl.col("top_clock_mhz") * floor_pct / 100)
 
 

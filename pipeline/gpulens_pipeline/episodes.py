@@ -31,27 +31,23 @@ def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
         for name, figure in rule.evidence.items()
         for column, value in figure.parts(f"evidence_{name}", seconds).items()
     }
-    return (
-        rows.filter(rule.when)
-        .with_columns(subject=rule.subject.fill_null(""), severity=rule.severity)
-        .select(
-            *KEY,
-            *IDENTITY,
-            *(pl.col(rule.owner_prefix + name).alias(name) for name in OWNER),
-            "simulated",
-            "known",
-            "start_us",
-            "until_us",
-            seconds=seconds,
-            count=pl.lit(1, pl.Int64),
-            lost_s=(pl.col("sampled_s") * rule.lost_share).cast(pl.Float64),
-            **{
-                column: pl.when(pl.col("severity") >= level).then(progress).otherwise(0.0)
-                for level, column in _PROGRESS.items()
-            },
-            **figures,
-            order=pl.col("order"),
-        )
+    return rows.with_columns(subject=rule.subject.fill_null(""), severity=rule.severity).select(
+        *KEY,
+        *IDENTITY,
+        *(pl.col(rule.owner_prefix + name).alias(name) for name in OWNER),
+        "simulated",
+        "known",
+        "start_us",
+        "until_us",
+        seconds=seconds,
+        count=pl.lit(1, pl.Int64),
+        lost_s=(pl.col("sampled_s") * rule.lost_share).cast(pl.Float64),
+        **{
+            column: pl.when(pl.col("severity") >= level).then(progress).otherwise(0.0)
+            for level, column in _PROGRESS.items()
+        },
+        **figures,
+        order=pl.col("order"),
     )
 
 
@@ -70,9 +66,10 @@ def recoveries(rule: Rule, rows: pl.DataFrame, episodes: pl.DataFrame) -> pl.Dat
 
 def advance(rule: Rule, rows: pl.DataFrame, saved: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
     """The saved episodes and those that `rows` start, each with `closed_at` and whether it `changed`."""
-    fresh = symptoms(rule, rows) if rows.height else pl.DataFrame()
-    if not (fresh.height or saved.height):
+    matches = rows.filter(rule.when) if rows.height else rows
+    if not (matches.height or saved.height):
         return pl.DataFrame()
+    fresh = symptoms(rule, matches) if matches.height else pl.DataFrame()
     blank = pl.DataFrame(schema=dict.fromkeys(("level", "opened_at", "recovered_us", "order"), pl.Int64))
     parts = pl.concat([saved, fresh, blank], how="diagonal_relaxed")
     if rows.height:

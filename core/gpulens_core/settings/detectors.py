@@ -9,7 +9,7 @@ from gpulens_core.settings.model import Percent, Positive, Section
 class Thermal(Section, frozen=True):
     hot_c: Positive = 78.0
     hot_margin_c: Positive = 3.0
-    clock_loss_pct: Percent = 3.0
+    clock_loss_pct: Percent = 2.0
     power_drop_pct: Percent = 3.0
     critical_loss_pct: Percent = 25.0
     hold_s: Positive = 10.0
