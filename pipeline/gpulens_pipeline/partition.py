@@ -86,9 +86,10 @@ class Partition:
         if self._consumed < self.committed:  # still replaying
             return
         stage, always_save = self._stage, self._role.eager or not self._transport.replayable
-        save = self._cadence.snapshot_due(now) and self._consumed != self._saved
+        unsaved = self._consumed != self._saved
+        save = unsaved and (self._last.snapshot is None or self._cadence.snapshot_due(now))
         # Without a broker a summary can be read only once, so one that gave no output counts too.
-        unrepeatable = self._role.eager and not self._transport.replayable and self._consumed != self._saved
+        unrepeatable = self._role.eager and not self._transport.replayable and unsaved
         waiting = stage.has_output or unrepeatable
         if save or (
             waiting and self._cadence.output_due(now, partitions, urgent=self._role.eager or stage.urgent)
