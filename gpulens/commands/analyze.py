@@ -1,0 +1,186 @@
+"""`gpulens analyze`: diagnose logs that other tools wrote."""
+
+import os
+import re
+import signal
+import sys
+import zoneinfo
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from gpulens import options
+from gpulens_core.errors import UserError
+from gpulens_core.records import MAX_LABEL_CHARS
+from gpulens_core.settings import load_settings
+
+if TYPE_CHECKING:
+    from gpulens_producers.logs.options import ReadOptions
+
+_SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(?:i?B)?", re.IGNORECASE)
+
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="Logs, plain or gzipped, or a store. - is standard input."),
+]
+Columns = Annotated[
+    str | None, typer.Option(metavar="LIST", help="The columns of a file with no header, as for --query-gpu.")
+]
+Rename = Annotated[
+    list[str] | None,
+    typer.Option(metavar="OLD=NEW", help="What a column is, as in 'mem=memory.used [GiB]'. OLD= ignores it."),
+]
+Node = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="The node, once or once for each file. [default: the file's name]"),
+]
+Job = Annotated[str | None, typer.Option(metavar="NAME", help="The job, where the log names none.")]
+Interval = Annotated[
+    float | None,
+    typer.Option(metavar="SECONDS", help="Time between samples with no timestamps. [default: 1]"),
+]
+Timezone = Annotated[
+    str | None, typer.Option(metavar="ZONE", help="Of times that name none, as in Asia/Tokyo. [default: UTC]")
+]
+MemoryTotal = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Each GPU's memory, as in 80GiB, where the log lacks it.")
+]
+Gpus = Annotated[
+    int | None,
+    typer.Option(min=1, max=1024, metavar="N", help="How many GPUs take turns in a log with no index."),
+]
+DateOrder = Annotated[Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For dates such as 01/02/26.")]
+Decimal = Annotated[Literal["point", "comma"] | None, typer.Option(help="For numbers such as 1,234.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also save the verdict, with charts.")]
+Store = Annotated[str | None, typer.Option(metavar="DIR", help="Keep what was read in this Parquet store.")]
+
+
+def analyze(
+    files: Files,
+    columns: Columns = None,
+    rename: Rename = None,
+    node: Node = None,
+    job: Job = None,
+    interval: Interval = None,
+    timezone: Timezone = None,
+    memory_total: MemoryTotal = None,
+    gpus: Gpus = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    html: Html = None,
+    json: options.Json = False,
+    store: Store = None,
+    config: options.Config = None,
+) -> None:
+    """Diagnose logs from nvidia-smi, DCGM or dmesg."""
+    from gpulens import verdict
+    from gpulens_pipeline.analyze.run import Request, analyzed
+    from gpulens_producers.logs.options import ReadOptions
+
+    settings = load_settings(config, {"store": store})
+    reading = ReadOptions(
+        columns=tuple(name.strip() for name in columns.split(",")) if columns else (),
+        renames=_renames(rename or []),
+        interval_s=interval,
+        timezone=timezone,
+        date_order=date_order,
+        decimal_mark={"point": ".", "comma": ",", None: None}[decimal],
+        gpus=gpus,
+    )
+    _check_reading(reading)
+    _check_names([*(node or []), *([] if job is None else [job])])
+    if html:
+        _check_html(html, files)
+    request = Request(files, reading, node or (), job, _bytes(memory_total), store, wants_features=bool(html))
+    # As an exception, so that the temporary folder goes too.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with _progress() as (show, stop), analyzed(request, settings, show) as analysis:
+        stop()
+        if json:
+            verdict.print_json(analysis, store)
+        else:
+            verdict.print_verdict(analysis, store)
+        if html:
+            verdict.save_html(analysis, html)
+
+
+def _renames(pairs: list[str]) -> dict[str, str]:
+    for pair in pairs:
+        if not pair.rpartition("=")[0]:
+            raise UserError(f"--rename takes OLD=NEW, as in gpu_temp=temperature.gpu, not {pair!r}.")
+    return {old.strip(): new.strip() for old, _, new in (pair.rpartition("=") for pair in pairs)}
+
+
+def _check_reading(reading: "ReadOptions") -> None:
+    from gpulens_producers.logs.fields import meaning, nearest_name
+    from gpulens_producers.logs.header import MAX_COLUMNS
+
+    for new in filter(None, reading.renames.values()):
+        if meaning(new) is None:
+            raise UserError(
+                f"--rename: {new!r} is no field or unit that is read. Did you mean {nearest_name(new)}?"
+            )
+    fields = [meaning(name) for name in reading.columns]
+    if fields and not any(field and (field.is_reading or field.target == "value") for field in fields):
+        raise UserError("--columns names no metric. Use nvidia-smi's names, as in timestamp,utilization.gpu.")
+    if len(fields) > MAX_COLUMNS:
+        raise UserError(f"--columns takes up to {MAX_COLUMNS} names.")
+    if reading.interval_s is not None and not 0.001 <= reading.interval_s <= 3600:
+        raise UserError("--interval takes from 0.001 to 3600 seconds.")
+    if reading.timezone is not None and reading.timezone not in zoneinfo.available_timezones() - {
+        "localtime",
+        "Factory",
+    }:
+        raise UserError(f"--timezone takes a name such as Europe/Berlin or UTC, not {reading.timezone!r}.")
+
+
+def _check_names(names: list[str]) -> None:
+    for name in names:
+        if not (0 < len(name) <= MAX_LABEL_CHARS and name.encode(errors="replace").decode() == name):
+            raise UserError(f"--node and --job take from 1 to {MAX_LABEL_CHARS} characters of text.")
+
+
+def _check_html(path: Path, files: list[str]) -> None:
+    """Before a long run, and so that a forgotten file name does not cost a log."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UserError(f"Cannot write {path}. Give --html a file in a folder that you can write to.")
+    is_input = os.path.realpath(path) in map(os.path.realpath, files)
+    if is_input or (path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm")):
+        raise UserError(f"--html would overwrite {path}. Give it a name that ends in .html.")
+
+
+def _bytes(size: str | None) -> int | None:
+    if size is None:
+        return None
+    found = _SIZE.fullmatch(size.strip())
+    count = round(float(found[1]) * 1024 ** (2 + "MGT".index(found[2].upper()))) if found else 0
+    if not 2**20 <= count <= 2**42:
+        raise UserError(
+            f"--memory-total takes a size with its unit, such as 80GiB or 32607MiB, not {size!r}."
+        )
+    return count
+
+
+@contextmanager
+def _progress() -> Iterator[tuple[Callable[[str, float], None], Callable[[], None]]]:
+    """A bar on standard error, if that is a terminal: how to move it, and how to take it away."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("Reading", total=1)
+    if sys.stderr.isatty():
+        bar.start()
+
+    def stop() -> None:
+        if bar.live.is_started:
+            bar.stop()
+
+    try:
+        yield lambda step, share: bar.update(task, description=step, completed=share), stop
+    finally:
+        stop()

@@ -1,0 +1,1 @@
+"""`gpulens analyze`: the diagnosis of logs that other tools wrote."""

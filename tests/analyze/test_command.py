@@ -1,0 +1,107 @@
+"""The command itself, as a process."""
+
+import contextlib
+import gzip
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from gpulens.cli import app
+from gpulens_core.errors import UserError
+from support.logs import HEADER, command, smi_rows, text
+
+ROWS = smi_rows(200, hot_from_s=100)
+LOG = text(HEADER + ", pstate", *(f"{row}, P0" for row in ROWS), "oops")
+
+
+@pytest.fixture
+def log(tmp_path: Path) -> Path:
+    (tmp_path / "n1.csv").write_text(LOG)
+    return tmp_path / "n1.csv"
+
+
+def test_json_from_gzip_on_standard_input_leaves_nothing(tmp_path: Path) -> None:
+    (packed := tmp_path / "log.gz").write_bytes(gzip.compress(LOG.encode()))
+    with packed.open("rb") as stdin:
+        done = command("-", "--json", stdin=stdin, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
+    result = json.loads(done.stdout)
+    assert result | {"findings": None} == {"rows": 400, "rejected": 1, "gpus": 2, "findings": None}
+    assert [(f["kind"], f["node"], f["end"]) for f in result["findings"]] == [
+        ("thermal_throttling", "stdin", None)
+    ]
+    assert "Not checked" in done.stderr
+    assert list(tmp_path.iterdir()) == [packed]
+
+
+def test_verdict_and_page(log: Path, tmp_path: Path) -> None:
+    done = command(log, "--node", "<b>\x1b[2J[red]", "--html", tmp_path / "report.html")
+    assert done.returncode == 0, done.stderr
+    parts = ["thermal_throttling", "Busy %", 'line 402: "oops"', "pstate", "Not checked", "--query-gpu="]
+    places = [done.stdout.index(part) for part in parts]
+    assert places == sorted(places)
+    assert "\x1b" not in done.stdout
+    assert "[red]" in done.stdout
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert all(part in page for part in ("<svg", "&lt;b&gt;", "Busy %", "Not checked", "pstate"))
+
+
+def test_a_fleet_is_a_row_for_each_node(tmp_path: Path) -> None:
+    rows = [f"host{n // 8:02},{n % 8},{n % 100}" for n in range(248)]
+    (path := tmp_path / "fleet.csv").write_text(text("hostname,index,utilization.gpu", *rows))
+    lines = [line.split() for line in command(path).stdout.splitlines() if line.startswith("host")]
+    assert len(lines) == 31
+    assert lines[1] == ["host01", *map(str, range(8, 16))]
+
+
+def test_progress_on_a_terminal(log: Path) -> None:
+    ours, theirs = pty.openpty()
+    words = [sys.executable, "-m", "gpulens", "analyze", "--json", str(log)]
+    shown = b""
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    ) as run:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how Linux ends a terminal's output
+            while piece := os.read(ours, 4096):
+                shown += piece
+        assert json.loads(run.communicate()[0])["rows"] == 400
+    os.close(ours)
+    assert b"Reading" in shown
+    assert b"Diagnosing" in shown
+
+
+def test_exit_status(tmp_path: Path) -> None:
+    missing = command(tmp_path / "none.csv", "--json")
+    assert (missing.returncode, missing.stdout, missing.stderr.count("\n")) == (2, "", 1)
+    quiet = command("-", "--json", input="[0.1] ACPI: ready\n")
+    assert (quiet.returncode, json.loads(quiet.stdout)) == (
+        0,
+        {"rows": 0, "rejected": 0, "gpus": 0, "findings": []},
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--timezone", "../etc"], "Europe/Berlin"),
+        (["--interval", "nan"], "--interval"),
+        (["--memory-total", "80"], "80GiB"),
+        (["--rename", "t=temperature.gpus"], "Did you mean temperature.gpu"),
+        (["--rename", "t"], "OLD=NEW"),
+        (["--columns", "a,b"], "no metric"),
+        (["--job", ""], "--job"),
+        (["--html", "n1.csv"], "would overwrite"),
+        (["--html", "no/such.html"], "Cannot write"),
+    ],
+)
+def test_bad_flag(log: Path, flags: list[str], message: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(log.parent)
+    with pytest.raises(UserError, match=message):
+        CliRunner().invoke(app, ["analyze", log.name, *flags], catch_exceptions=False)
+    assert log.read_text() == LOG
