@@ -104,10 +104,10 @@ class Node:
         for runner in self.runners:
             runner.close()
 
-    def _merge(self, readings: list[tuple[str, Reading]]) -> Reading:
+    def _merge(self, readings: list[Reading]) -> Reading:
         """Where a collector answered twice, late and then on time, the newer values stand."""
         merged = Reading()
-        for _, reading in readings:
+        for reading in readings:
             merged.host |= reading.host
             merged.gpus = reading.gpus or merged.gpus
             merged.cgroups |= reading.cgroups

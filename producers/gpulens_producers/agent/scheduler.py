@@ -124,7 +124,7 @@ def _attempt(collector: Collector, now_us: int) -> tuple[Status, Reading | None]
 class Round:
     """The collectors' answers at one moment, and an event for each whose state changed."""
 
-    readings: list[tuple[str, Reading]] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
     changes: list[Event] = field(default_factory=list)
 
 
@@ -147,14 +147,13 @@ def run_round(runners: Iterable[Runner], now_us: int, wait_s: float) -> Round:
 
 def _take(runner: Runner, deadline_s: float, now_us: int, result: Round) -> None:
     status, reading = runner.finish(deadline_s)
-    name = runner.collector.name
     if reading:
-        result.readings.append((name, reading))
+        result.readings.append(reading)
     if not status:
         return
     before, runner.status = runner.status or OK, status
     if status.state != before.state:
-        result.changes.append(_announce(name, status, now_us))
+        result.changes.append(_announce(runner.collector.name, status, now_us))
 
 
 def _announce(name: str, status: Status, now_us: int) -> Event:
