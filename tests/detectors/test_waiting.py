@@ -113,6 +113,12 @@ def test_bursts_with_no_known_cause_are_starvation():
     assert finding["evidence"]["wait_pct"] == 80
 
 
+@pytest.mark.parametrize("interval", [11, 31, 59])
+def test_slow_samples_show_starvation_too(interval):
+    samples = trace(interval * 60, interval, gpu=0, utilization_pct=BURSTS)
+    assert kinds(gpu_samples=samples) == [("gpu_starvation", "warning")]
+
+
 def test_bursts_with_a_known_cause_are_not():
     assert kinds(gpu_samples=gpu(BURSTS), cgroup_samples=cgroup(io_pressure_pct=75)) == [
         ("io_contention", "warning")

@@ -44,11 +44,16 @@ class History:
         self.add(**{name: pl.lit(None) for name in scans if name not in self._frame})
         self.add(**{name: scan(name) for name, scan in scans.items()})
 
-    def scope(self, name: str, restart: pl.Expr) -> None:
-        """Name the stretches between the rows where `restart` holds."""
+    def scope(self, name: str, restart: pl.Expr, longest_step_s: int = MEMORY_MS // 1000) -> None:
+        """Name the stretches between the rows where `restart` holds.
+
+        A short `longest_step_s` makes sums fade more slowly where samples are far apart.
+        """
         self.add(**{f"_start_{name}": pl.col("_first") | restart.fill_null(False)})
         start = pl.col(f"_start_{name}")
-        step = pl.when(start).then(_FOREVER_MS).otherwise(pl.col("window").diff())
+        step = (
+            pl.when(start).then(_FOREVER_MS).otherwise(pl.col("window").diff().clip(0, longest_step_s * 1000))
+        )
         self.add(**{f"_stretch_{name}": start.cast(pl.Int64).cum_sum(), f"_time_{name}": step.cum_sum()})
 
     def rows(self) -> pl.DataFrame:

@@ -37,16 +37,19 @@ def _add_bursts(history: History, settings: DetectorSettings) -> None:
     history.carry(was_bursting=keep(pl.col("ends_bursting")))
     at_edge = (pl.col("starts_bursting") & ~before("was_bursting")).fill_null(False)
     history.add(burst_count=pl.col("inner_bursts") + at_edge)
+    # One busy sample in a slow series must not look like a minute of work.
+    history.scope("recent", pl.col("reallocated"), longest_step_s=10)
     faded_mean(
-        history, "recent_wait_pct", pl.col("wait_pct"), pl.col("sampled_s"), RECENT_HALF_LIFE_S, "allocation"
+        history, "recent_wait_pct", pl.col("wait_pct"), pl.col("sampled_s"), RECENT_HALF_LIFE_S, "recent"
     )
     history.carry(burst_at=latest(pl.when(pl.col("burst_count") > 0).then("window"), "allocation"))
-    # Slow sampling misses most bursts, so more time may pass between those that it sees.
-    cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, 12 * pl.col("sampled_s") / pl.col("moments")) * 1000
+    # Slow sampling misses most bursts: more time may pass between those that it sees, and each counts more.
+    interval_s = pl.col("sampled_s") / pl.col("moments")
+    cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, 12 * interval_s) * 1000
     stopped = pl.col("window") - before("burst_at", "allocation") > cycle_ms
     fed = pl.col("recent_wait_pct") < settings.starvation.wait_pct - 15
     history.scope("rhythm", stopped | fed | pl.col("reallocated"))
-    history.carry(cycles=total(pl.col("burst_count"), "rhythm"))
+    history.carry(cycles=total(pl.col("burst_count") * (interval_s / 5).clip(1, 2), "rhythm"))
 
 
 def _add_correlation(history: History, layer: str) -> None:
