@@ -1,10 +1,9 @@
-"""A real one-node Apache Kafka on loopback, for the tests, the benchmarks and `make kafka`.
+"""A real Apache Kafka on loopback, for the tests, the benchmarks and `make kafka`.
 
 It needs Java 17, and Maven the first time. It uses only the standard library.
 """
 
 import argparse
-import base64
 import hashlib
 import random
 import re
@@ -15,7 +14,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
@@ -23,6 +21,7 @@ from typing import Self
 POM = Path(__file__).with_name("broker-pom.xml")
 CACHE = Path(__file__).parents[2] / ".cache" / "kafka"
 HOST = "127.0.0.1"
+CLUSTER_ID = "gpulens-local-broker-A"  # any 16 bytes in base64
 START_TIMEOUT_S = 180
 # A short-lived broker starts much sooner without the optimising compiler. Benchmarks pass their own flags.
 QUICK_START = ("-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
@@ -80,7 +79,8 @@ def find_jars() -> Path:
 class Broker:
     """`with Broker(folder) as broker:` runs one. Its data and its port outlive `stop` and `start`.
 
-    `listeners` adds ports by security protocol, such as {"SASL_SSL": free_port()}.
+    `listeners` adds ports by security protocol, such as {"SASL_SSL": free_port()}. With `joins`, it is
+    one more broker of that one's cluster.
     """
 
     def __init__(
@@ -88,6 +88,7 @@ class Broker:
         folder: Path,
         port: int | None = None,
         *,
+        joins: "Broker | None" = None,
         listeners: Mapping[str, int] = {},
         properties: Mapping[str, object] = {},
         java_flags: tuple[str, ...] = QUICK_START,
@@ -99,7 +100,10 @@ class Broker:
         self._java = [find_java(), *java_flags, "-cp", f"{find_jars()}/*"]
         self._data = folder / "data"
         self._config = folder / "server.properties"
-        self._ports = {"PLAINTEXT": self.port, "CONTROLLER": free_port(), **listeners}
+        self._controller_port: int = joins._controller_port if joins else free_port()
+        self._ports = {"PLAINTEXT": self.port, **listeners}
+        if not joins:
+            self._ports["CONTROLLER"] = self._controller_port
         self._properties = properties
 
     def start(self) -> None:
@@ -131,15 +135,16 @@ class Broker:
 
     def _prepare(self) -> None:
         listeners = ",".join(f"{name}://{HOST}:{port}" for name, port in self._ports.items())
+        is_controller = "CONTROLLER" in self._ports
         properties = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "controller.quorum.voters": f"1@{HOST}:{self._ports['CONTROLLER']}",
+            "process.roles": "broker,controller" if is_controller else "broker",
+            "node.id": 1 if is_controller else self.port,
+            "controller.quorum.voters": f"1@{HOST}:{self._controller_port}",
             "controller.listener.names": "CONTROLLER",
             "listeners": listeners,
             "advertised.listeners": listeners,
             "listener.security.protocol.map": ",".join(
-                f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in self._ports
+                f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in {*self._ports, "CONTROLLER"}
             ),
             "log.dirs": self._data.absolute(),
             "offsets.topic.replication.factor": 1,
@@ -155,8 +160,7 @@ class Broker:
         lines = "".join(f"{key}={value}\n" for key, value in properties.items())
         self._config.write_text(lines, encoding="latin-1", errors="backslashreplace")
         if not (self._data / "meta.properties").exists():
-            cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "-c", self._config]
+            tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={CLUSTER_ID}", "-c", self._config]
             run = subprocess.run([*self._java, *tool], capture_output=True, text=True)
             if run.returncode:
                 raise BrokerFailed(f"Kafka could not format {self._data}:\n{run.stderr[-2000:]}")

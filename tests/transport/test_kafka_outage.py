@@ -14,7 +14,7 @@ import pytest
 from gpulens_core.settings.kafka import KafkaSettings
 from gpulens_core.transport.base import Outgoing, TransportUnavailable
 from gpulens_core.transport.kafka import KafkaTransport
-from support.broker import HOST
+from support.broker import HOST, Broker
 from support.subscriptions import numbered, publish_when_possible, read, until, values, wait_until
 
 
@@ -123,3 +123,21 @@ def test_a_restart_in_mid_stream_leaves_no_hole(connect, broker):
     while len(seen) < sent:
         seen |= dict.fromkeys(map(int, values(read(subscription, 1))))
     assert list(seen) == list(range(sent))
+
+
+def test_three_brokers_hold_three_replicas_and_one_may_die(kafka_installed, tmp_path):
+    with (
+        Broker(tmp_path / "1") as first,
+        Broker(tmp_path / "2", joins=first),
+        Broker(tmp_path / "3", joins=first) as third,
+        closing(KafkaTransport(KafkaSettings(bootstrap=f"{first.bootstrap},{third.bootstrap}"))) as transport,
+    ):
+        one_each = [Outgoing(b"before", partition=partition) for partition in range(8)]
+        transport.publish("samples", one_each)
+        assert "partitions 8, replicas 3" in transport.check()
+        third.stop(kill=True)
+        publish_when_possible(transport, [each._replace(value=b"after") for each in one_each])
+        subscription, seen = transport.subscribe("samples"), set()
+        while len(seen) < 16:
+            seen |= {(record.partition, record.value) for record in read(subscription, 1)}
+        assert seen == {(partition, value) for partition in range(8) for value in (b"before", b"after")}
