@@ -106,6 +106,10 @@ def test_a_gpu_that_is_lost_from_the_start_is_known_by_its_index(rig):
     nvml.xid(0, 31)
     sampler.until(lambda now: now.events)
     assert sampler.changes() == [(LOST, 0), (RESET, 0), (EventKind.XID, 0)]
+    nvml.lose(0)
+    sampler.until(lambda now: now.events)
+    # The first reset must name the GPU as its loss did, or that incident would never resolve.
+    assert [event.subject.gpu_uuid for event in sampler.events] == [None, None, gpu_uuid(0), gpu_uuid(0)]
 
 
 def test_a_gpu_that_only_gives_errors_repeats_no_old_values(rig):

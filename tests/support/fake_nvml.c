@@ -17,7 +17,7 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef void *Handle;
 enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, TIMEOUT = 10, BAD_VERSION = 25 };
-enum { DRIVER = -1, TEXT = 1024, MAX_LINES = 4096, MAX_GPUS = 99 };
+enum { DRIVER = -1, TEXT = 1024, SLOTS = 4096, MAX_GPUS = 99 };
 
 #define ID(handle) ((int)(intptr_t)(handle) - 1)
 #define HANDLE(id) ((Handle)(intptr_t)((id) + 1))
@@ -25,38 +25,44 @@ enum { DRIVER = -1, TEXT = 1024, MAX_LINES = 4096, MAX_GPUS = 99 };
 #define ENTER(device) TRY(enter(device, __func__))
 #define VERSION(type, number) (sizeof(type) | (number) << 24)
 
-static struct { int device; char key[64]; char *text; } lines[MAX_LINES];
-static int line_count;
+/* Hashed, so that a benchmark measures the agent and not this library's look-ups. */
+static struct Line { int device; char key[64]; char *text; } lines[SLOTS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+static struct Line *find(int device, const char *key) {
+    u32 at = device;
+    for (const char *letter = key; *letter; letter++) at = at * 131 + *letter;
+    at = at * 2654435761u >> 16;
+    while (lines[at %= SLOTS].text && (lines[at].device != device || strcmp(lines[at].key, key))) at++;
+    return &lines[at];
+}
+
 static void reload(void) {
-    static struct stat loaded;
+    static struct timespec loaded;
     struct stat now;
     const char *path = getenv("FAKE_NVML_SCENARIO");
-    if (stat(path, &now) || (now.st_ino == loaded.st_ino && !memcmp(&now.st_mtim, &loaded.st_mtim, sizeof now.st_mtim)))
-        return;
-    FILE *file = fopen(path, "r");
-    char text[TEXT];
     pthread_mutex_lock(&lock);
-    while (line_count) free(lines[--line_count].text);
-    while (line_count < MAX_LINES &&
-           fscanf(file, "%d %63s %1023[^\n]", &lines[line_count].device, lines[line_count].key, text) == 3)
-        lines[line_count++].text = strdup(text);
-    loaded = now;
+    if (!stat(path, &now) && memcmp(&now.st_mtim, &loaded, sizeof loaded)) {
+        FILE *file = fopen(path, "r");
+        char text[TEXT];
+        for (int at = 0; at < SLOTS; at++)
+            if (lines[at].text) free(lines[at].text), lines[at].text = NULL;
+        for (struct Line line; fscanf(file, "%d %63s %1023[^\n]", &line.device, line.key, text) == 3;) {
+            line.text = strdup(text);
+            *find(line.device, line.key) = line;
+        }
+        loaded = now.st_mtim;
+        fclose(file);
+    }
     pthread_mutex_unlock(&lock);
-    fclose(file);
 }
 
 static int text(int device, const char *key, char *out, size_t size) {
-    int result = NOT_SUPPORTED;
     pthread_mutex_lock(&lock);
-    for (int i = 0; i < line_count && result; i++)
-        if (lines[i].device == device && !strcmp(lines[i].key, key)) {
-            snprintf(out, size, "%s", lines[i].text);
-            result = OK;
-        }
+    const char *found = find(device, key)->text;
+    if (found) snprintf(out, size, "%s", found);
     pthread_mutex_unlock(&lock);
-    return result;
+    return found ? OK : NOT_SUPPORTED;
 }
 
 static int number(int device, const char *key, double *out) {
@@ -105,7 +111,6 @@ static int enter(int device, const char *function) {
 
 const char *nvmlErrorString(int error) { return "Stand-in Error"; }
 int nvmlInitWithFlags(u32 flags) { ENTER(DRIVER); return OK; }
-int nvmlShutdown(void) { return OK; }
 int nvmlDeviceGetCount_v2(u32 *count) { ENTER(DRIVER); GET(DRIVER, "count", *count); return OK; }
 int nvmlDeviceGetHandleByIndex_v2(u32 index, Handle *out) { ENTER(index); *out = HANDLE(index); return OK; }
 int nvmlDeviceGetUUID(Handle h, char *out, u32 size) { ENTER(ID(h)); return text(ID(h), "uuid", out, size); }

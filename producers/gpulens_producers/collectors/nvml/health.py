@@ -40,6 +40,10 @@ class GpuHealth:
     energy_j: float = 0.0
     unread_since_s: float | None = None
 
+    @property
+    def troubled(self) -> bool:
+        return bool(self.lost or self.failed)
+
     def lose(self, detail: str) -> list[Change]:
         was_lost, self.lost = self.lost, detail
         return [] if was_lost else [(EventKind.GPU_LOST, detail)]
@@ -69,7 +73,7 @@ class Health:
 
     @property
     def troubled(self) -> bool:
-        return any(gpu.lost or gpu.failed for gpu in self.gpus)
+        return any(gpu.troubled for gpu in self.gpus)
 
     def update(self, reports: list[GpuReport], xids: list[Xid], now_us: int) -> list[Event]:
         listed = {report["index"]: self._find(report, reports) for report in reports}
@@ -80,7 +84,7 @@ class Health:
         if all(report["identity"] or report["trouble"] for report in reports):
             unlisted = [gpu for gpu in self.gpus if gpu not in listed.values()]
             changes += [(gpu, gpu.lose("the driver no longer lists it")) for gpu in unlisted]
-        return [_xid_event(xid, listed[xid["index"]].subject, now_us) for xid in xids] + [
+        return [_xid_event(xid, subject_of(reports[xid["index"]]), now_us) for xid in xids] + [
             Event(now_us, kind, gpu.subject, SOURCE, detail=detail)
             for gpu, its_changes in changes
             for kind, detail in its_changes
@@ -117,7 +121,10 @@ class Health:
         if gpu is None:
             gpu = GpuHealth(subject_of(report))
             self.gpus.append(gpu)
-        elif identity and (gpu.subject.gpu, gpu.subject.gpu_uuid) != (report["index"], identity["uuid"]):
+        # Trouble that was reported under an index alone must also end under it, or it would stay open.
+        keeps_name = gpu.troubled and gpu.subject.gpu_uuid is None
+        known_as = (gpu.subject.gpu, gpu.subject.gpu_uuid)
+        if identity and not keeps_name and known_as != (report["index"], identity["uuid"]):
             gpu.subject = subject_of(report)
         return gpu
 
