@@ -22,6 +22,7 @@ from gpulens_core.findings import clock, counted, finding_json, tally, worst_fir
 from gpulens_core.settings import Settings
 from gpulens_core.store.read import read
 from gpulens_core.text import duration
+from gpulens_core.transport.base import Topic
 from gpulens_core.transport.kafka import KafkaTransport
 from gpulens_core.transport.local import LocalTransport
 from gpulens_pipeline.worker import run_pipeline
@@ -38,12 +39,25 @@ class Outcome:
     findings: pl.DataFrame | None  # None with Kafka, where a pipeline elsewhere makes them
 
 
+class _SimulatedTransport(LocalTransport):
+    """Silence is judged on arrival times, so here they pass at the simulation's pace.
+
+    They never run backwards within a stream, so each simulation has its own, apart from that of `up`.
+    """
+
+    def __init__(self, simulator: Simulator) -> None:
+        super().__init__(clock=lambda: simulator.now_us)
+        self._cluster = simulator.scenario.cluster
+
+    def stream_id(self, topic: Topic) -> str:
+        return self._cluster
+
+
 def into_store(settings: Settings, scenario: Scenario, duration_s: float, stop: threading.Event) -> Outcome:
     store = open_alone(settings.store)
     cluster = unused_cluster(store, scenario.cluster, [settings.cluster])
     simulator = Simulator(replace(scenario, cluster=cluster))
-    # Silence is judged on arrival times, so they pass at the simulation's pace.
-    transport = LocalTransport(clock=lambda: simulator.now_us)
+    transport = _SimulatedTransport(simulator)
     with Part("pipeline", partial(run_pipeline, settings, transport, store)) as pipeline:
         _play(Player(simulator, transport, pipeline.is_running), duration_s, stop)
     return Outcome(simulator, str(store.root), read(store, "findings").filter(cluster=cluster))

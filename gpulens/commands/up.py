@@ -64,6 +64,7 @@ def up(
                 break
             _check_dashboard(server)
             announcer.announce()
+        typer.echo("\nStopping: committing what is queued.")
     typer.echo()
     typer.echo(printable(f"Stopped. Everything is in {opened.root}."))
 

@@ -48,14 +48,17 @@ def test_a_run_is_stored_with_its_truth_and_can_be_repeated(tmp_path):
 
 def test_a_second_run_into_a_store_is_another_cluster(tmp_path):
     assert result_of(tmp_path, *SMALL)["cluster"] == "sim"
-    done = simulate(tmp_path, *SMALL, "--fault", "application_fault")
+    done = simulate(tmp_path, *SMALL, "--fault", "application_fault", "--fault", "telemetry_gap")
     assert 'Simulated 10 min of 10 GPUs on 2 nodes, as cluster "sim-2"' in done.stdout
     assert "illegal_address" in done.stdout
     assert "(simulated)" in done.stdout
-    samples = read(Store.open(str(tmp_path / "gpulens-store")), "gpu_samples")
+    store = Store.open(str(tmp_path / "gpulens-store"))
+    # The gap is found although the store has already heard all of that time.
+    assert sorted(read(store, "findings")["kind"]) == ["application_fault", "telemetry_gap"]
+    samples = read(store, "host_samples")
     assert samples.group_by("cluster").agg(pl.len(), pl.col("late").sum()).sort("cluster").rows() == [
-        ("sim", 6000, 0),
-        ("sim-2", 6000, 0),
+        ("sim", 2 * 600, 0),
+        ("sim-2", 2 * 600 - 300, 0),
     ]
 
 
