@@ -47,7 +47,7 @@ class Intake:
         for record in records:
             second = self._listened_us // SECOND
             self._listened_us += min(max(record.arrived_us - self.arrived_us, 0), self._longest_step_us)
-            self.arrived_us = max(self.arrived_us, record.arrived_us)
+            self.arrived_us = record.arrived_us  # even if earlier: a broker's clock can be set back
             try:
                 message = decode(record.value)
             except MalformedMessage as error:
@@ -79,7 +79,7 @@ class Intake:
     def _changes(self, node: Node, message: Message, new_run: bool) -> Iterator[Event]:
         if node.status == "silent":
             # What a node sends first may come from its spool, and be much older than its return.
-            yield Event(node.clock_us + self.arrived_us - node.arrived_us, EventKind.NODE_BACK)
+            yield Event(node.clock_us + max(self.arrived_us - node.arrived_us, 0), EventKind.NODE_BACK)
         if node.boot_id and message.boot_id and message.boot_id != node.boot_id:
             yield Event(message.ts, EventKind.REBOOT)
         node.boot_id = message.boot_id or node.boot_id

@@ -46,7 +46,7 @@ class NodeStage:
     @property
     def has_output(self) -> bool:
         # Even with all its nodes silent, the cluster stage needs this partition's watermark to move.
-        overdue = self._intake.arrived_us - self._reported_us > self._timing.job_end_s * SECOND
+        overdue = abs(self._intake.arrived_us - self._reported_us) > self._timing.job_end_s * SECOND
         return bool(self._tables or self._verdicts) or (overdue and self._intake.expects_nodes)
 
     def drain(self, stamp: Stamp) -> Drained:

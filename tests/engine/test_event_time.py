@@ -74,6 +74,11 @@ def test_silence_closes_the_last_window_and_is_a_gap_until_the_node_returns():
     assert (seconds(back["findings"]["start"]), seconds(back["findings"]["end"])) == ([25], [205])
 
 
+def test_silence_is_noticed_after_the_brokers_clock_is_set_back():
+    log = records(steady(0, 25)) + records(ticks(-3600, -3500))
+    assert run_stages(log)["findings"]["kind"].to_list() == ["telemetry_gap"]
+
+
 def test_a_clean_shutdown_is_no_gap_and_its_findings_end_in_time():
     timeline = [*steady(0, 60, values=HEAT), (65, message(13, 65, values=HEAT, closing=True))]
     soon = run_stages(records(timeline + ticks(0, 300)))
