@@ -1,6 +1,6 @@
 """What a store has heard lately. No findings means health only while the data is fresh."""
 
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,17 +49,19 @@ def _source(nodes: pl.DataFrame) -> str:
 
 def freshness(store: Store, now: datetime) -> Freshness:
     with reading(store):
-        files = store.files("features")
+        written = {file: file.stat().st_mtime for file in store.files("features")}
         # One node whose clock runs ahead must not hide the others, or make a stopped pipeline look alive.
-        newest = _newest(files, now + LATELY) or _newest(files, datetime.max.replace(tzinfo=now.tzinfo))
+        limit = now + LATELY
+        last_written = sorted(written, key=written.__getitem__)[-1:]
+        at_least = _newest(last_written, limit)
+        # A day has thousands of files, but none holds rows from long after it was written.
+        cutoff = (at_least - 2 * LATELY).timestamp() if at_least else 0
+        files = [file for file, moment in written.items() if moment >= cutoff or file in last_written]
+        newest = _newest(files, limit) or _newest(files, datetime.max.replace(tzinfo=UTC))
         if newest is None:
             return Freshness(None, pl.DataFrame(), now)
-        return Freshness(newest, _nodes(scan_lately(files, newest, LATELY)), now)
-
-
-def scan_lately(files: list[Path], newest: datetime, length: timedelta) -> pl.LazyFrame:
-    rows = scan_files(files_between(files, newest - length, newest), "features")
-    return rows.filter(pl.col("ts").is_between(newest - length, newest))
+        rows = scan_files(files_between(files, newest - LATELY, newest), "features")
+        return Freshness(newest, _nodes(rows.filter(pl.col("ts").is_between(newest - LATELY, newest))), now)
 
 
 def gpu_count() -> pl.Expr:

@@ -88,11 +88,13 @@ def _values(chart: Chart) -> list[dict[str, Any]]:
 
 
 def _time_axis(figure: Figure) -> Spec:
+    # Vega-Lite wraps a plain number in `datetime()`, which gives no valid date in Streamlit's renderer.
+    domain = [{"expr": str(_milliseconds(moment))} for moment in figure.span]
     return {
         "field": "ts",
         "type": "temporal",
         "title": None,
-        "scale": {"type": "utc", "domain": [_milliseconds(moment) for moment in figure.span]},
+        "scale": {"type": "utc", "domain": domain},
         "axis": {"format": _TIME_FORMATS, "tickCount": 7, "grid": False, "ticks": True, "labelPadding": 2},
     }
 

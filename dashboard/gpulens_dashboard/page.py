@@ -9,10 +9,9 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core.errors import UserError
-from gpulens_core.findings import clock, cost, members, place, some_of, tally, worst_first
+from gpulens_core.findings import clock, cost, members, place, some_of, tally
 from gpulens_core.freshness import WAYS_IN, Freshness, freshness
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import read
 from gpulens_dashboard import markup, queries
 from gpulens_dashboard.charts import NO_CHARTS, caption, chart_spec
 from gpulens_dashboard.series import Figure
@@ -47,7 +46,7 @@ def show_page(location: str) -> None:
 def _body(location: str) -> None:
     try:
         store = Store.open(location)
-        _show_store(store, worst_first(read(store, "findings")), freshness(store, datetime.now(UTC)))
+        _show_store(store, queries.ranked_findings(store), freshness(store, datetime.now(UTC)))
     except UserError as error:
         _header("", str(error), alarming=True)
         _ways_in(location)

@@ -1,29 +1,77 @@
-"""What the page reads from the store."""
+"""What the page reads from the store. A file never changes, so results are kept by the files behind them."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from gpulens_core.freshness import Freshness, scan_lately
+from gpulens_core.findings import worst_first
+from gpulens_core.freshness import Freshness
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import files_between, reading, scan_files
 from gpulens_dashboard.panels import OVERVIEW
-from gpulens_dashboard.series import Figure, context_span, draw, finding_figure
+from gpulens_dashboard.series import Figure, Span, context_span, draw, finding_figure
+
+Files = tuple[Path, ...]
 
 _OVERVIEW_LENGTH = timedelta(hours=1)
 
 
-def evidence_figure(store: Store, finding: Mapping[str, Any]) -> Figure | None:
+def ranked_findings(store: Store) -> pl.DataFrame:
     with reading(store):
-        files = files_between(store.files("features"), *context_span(finding))
-        return finding_figure(finding, scan_files(files, "features"))
+        return _ranked_findings(tuple(store.files("findings")))
+
+
+@lru_cache(maxsize=1)
+def _ranked_findings(files: Files) -> pl.DataFrame:
+    return worst_first(scan_files(files, "findings").collect())
+
+
+def evidence_figure(store: Store, finding: Mapping[str, Any]) -> Figure | None:
+    fields = tuple(
+        (name, tuple(value) if isinstance(value, list) else value) for name, value in finding.items()
+    )
+    with reading(store):
+        return _evidence_figure(fields, feature_files(store, *context_span(finding)))
+
+
+@lru_cache(maxsize=16)
+def _evidence_figure(fields: tuple[tuple[str, Any], ...], files: Files) -> Figure | None:
+    return finding_figure(dict(fields), scan_files(files, "features"))
 
 
 def overview_figure(store: Store, newest: datetime) -> Figure | None:
+    span = (newest - _OVERVIEW_LENGTH, newest)
     with reading(store):
-        return draw(scan_lately(store.files("features"), newest, _OVERVIEW_LENGTH), OVERVIEW)
+        return _overview_figure(span, feature_files(store, *span))
+
+
+@lru_cache(maxsize=1)
+def _overview_figure(span: Span, files: Files) -> Figure | None:
+    return draw(scan_files(files, "features").filter(pl.col("ts").is_between(*span)), OVERVIEW)
+
+
+def feature_files(store: Store, since: datetime, until: datetime | None) -> Files:
+    """Those whose rows reach into that time."""
+    spans = ((file, _span_of(file)) for file in files_between(store.files("features"), since, until))
+    return tuple(file for file, (first, last) in spans if last >= since and first <= (until or first))
+
+
+@lru_cache(maxsize=2**17)
+def _span_of(file: Path) -> Span:
+    """From the footer's statistics alone."""
+    try:
+        footer = pq.read_metadata(file)
+    except pa.ArrowInvalid as error:
+        raise OSError(f"{file} is not whole Parquet") from error
+    column = footer.schema.names.index("ts")
+    groups = [footer.row_group(n).column(column).statistics for n in range(footer.num_row_groups)]
+    return min(group.min for group in groups), max(group.max for group in groups)
 
 
 def watched_nodes(fresh: Freshness) -> pl.DataFrame:

@@ -79,8 +79,11 @@ def _finding(finding: Mapping[str, Any], features: pl.LazyFrame, rank: int) -> s
 def _overviews(features: pl.LazyFrame) -> Iterator[str]:
     groups = overlapping_nodes(features)
     for nodes in groups[:MOST_OVERVIEWS]:
-        yield f"<h2>Overview of {markup.text(some_of(nodes['node'].to_list(), 'nodes'))}</h2>"
-        yield _charts(draw(features.join(nodes.lazy(), on=nodes.columns, how="semi"), OVERVIEW))
+        figure = draw(features.join(nodes.lazy(), on=nodes.columns, how="semi"), OVERVIEW)
+        # Of a single reading, the table says more than a chart.
+        if figure and any(chart.points["ts"].n_unique() > 1 for chart in figure.charts):
+            yield f"<h2>Overview of {markup.text(some_of(nodes['node'].to_list(), 'nodes'))}</h2>"
+            yield _charts(figure)
     if len(groups) > MOST_OVERVIEWS:
         yield markup.aside(f"Only the first {MOST_OVERVIEWS} of {len(groups)} recordings have an overview.")
 

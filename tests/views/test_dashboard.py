@@ -71,6 +71,9 @@ def test_a_reader_goes_from_an_empty_folder_to_a_findings_evidence(tmp_path, pag
         expect(page.get_by_text("What is being watched")).to_be_visible()
         expect(page.get_by_role("cell", name="n1")).to_be_visible()
         expect(page.get_by_text("Nothing is known of the time since")).to_be_visible()
+        charts = page.get_by_test_id("stVegaLiteChart")
+        expect(charts).to_contain_text(["12:10", "12:10"])
+        assert charts.locator(".mark-line path").first.bounding_box()["width"] > 1000
 
         findings = [
             finding("hot", end=at(900), lost_gpu_seconds=7200.0, job=HOSTILE, simulated=True),
@@ -95,7 +98,6 @@ def test_a_reader_goes_from_an_empty_folder_to_a_findings_evidence(tmp_path, pag
         ):
             expect(verdict).to_contain_text(words)
         expect(page.locator(".gl-figures")).to_contain_text("87 °C")
-        charts = page.get_by_test_id("stVegaLiteChart")
         expect(charts).to_contain_text(["Temperature (°C)", "Power (W)"])
         expect(charts).to_contain_text(["12:10", "12:10"])
         shades = [shade.bounding_box() for shade in charts.locator(".mark-rect path").all()]

@@ -1,3 +1,4 @@
+import os
 import sys
 from datetime import UTC, datetime
 
@@ -140,6 +141,21 @@ def test_freshness_counts_real_and_simulated_apart_across_midnight(store):
         "Newest data: 2026-03-02 00:00:10 UTC (30 s ago), "
         "from 1 node with no GPU readings and 2 GPUs on 1 simulated node."
     )
+
+
+def test_freshness_opens_no_file_that_was_written_long_before_the_newest_data(store):
+    commit(store, features=features([0]))
+    (old,) = store.files("features")
+    old.write_bytes(b"not Parquet")
+    os.utime(old, (at(30).timestamp(),) * 2)
+    commit(store, features=features([3600]))
+    assert freshness(store, at(3630)).newest == at(3600)
+
+
+def test_importing_an_old_log_hides_no_live_data(store):
+    commit(store, features=features([3600], "live"))
+    commit(store, features=features([-1e6], "log"))
+    assert freshness(store, at(3630)).nodes["node"].to_list() == ["live"]
 
 
 def test_a_clock_that_runs_ahead_does_not_make_old_data_fresh(store):

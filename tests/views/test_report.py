@@ -29,7 +29,15 @@ def test_it_holds_verdicts_charts_gpus_and_notes_and_fetches_nothing():
     findings = [finding("mild", severity="info", end=at(700)), finding("bad", lost_gpu_seconds=90.0)]
     page = Parsed(findings, gpus={"GPU": [0], "Peak W": [312.44]}, notes=["No clock column."])
     assert page.text.index("Summary of bad.") < page.text.index("Summary of mild.")
-    for words in ("1.5 GPU-minutes", "Check the fans.", "87 °C", "Power (W)", "312\n", "No clock column."):
+    for words in (
+        "1.5 GPU-minutes",
+        "Check the fans.",
+        "87 °C",
+        "Power (W)",
+        "12:10\n",
+        "312\n",
+        "No clock column.",
+    ):
         assert words in page.text
     assert page.tags.count("svg") == 6
     assert not {"script", "link", "img", "iframe"} & set(page.tags)
@@ -42,6 +50,10 @@ def test_without_findings_it_still_has_an_overview():
     assert "No findings." in page.text
     assert "simulated" in page.text
     assert page.tags.count("svg") == 2
+
+
+def test_a_single_reading_gets_no_overview():
+    assert "Overview" not in Parsed([], ROWS.head(1)).text
 
 
 def test_a_kernel_log_alone_gives_a_verdict_without_charts():

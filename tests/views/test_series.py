@@ -3,17 +3,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpulens_core.errors import UserError
 from gpulens_core.findings import KINDS
 from gpulens_core.metrics.model import unit_of
+from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.tables import SCHEMAS
+from gpulens_dashboard import queries
 from gpulens_dashboard.panels import BY_KIND, OVERVIEW
-from gpulens_dashboard.series import MOST_POINTS, draw, finding_figure, overlapping_nodes
-from support.results import at, features, finding
+from gpulens_dashboard.series import MOST_POINTS, context_span, draw, finding_figure, overlapping_nodes
+from gpulens_detectors import all_rules
+from support.results import at, commit, features, finding
 
 
 def only_points(rows):
     (chart,) = draw(rows.lazy(), OVERVIEW).charts
     return chart.points
+
+
+def test_the_kinds_that_can_be_asked_for_are_those_that_the_detectors_raise():
+    assert set(KINDS) == {rule.kind for rule in all_rules(DetectorSettings())}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -106,3 +114,22 @@ def test_recordings_of_different_times_do_not_share_an_axis():
         [features([0, 9000], "a"), features([50], "b"), features([8000], "c"), features([1e6], "d")]
     )
     assert [group["node"].to_list() for group in overlapping_nodes(rows.lazy())] == [["a", "b", "c"], ["d"]]
+
+
+def test_the_page_reads_only_the_files_of_an_incident_and_sees_new_ones(store):
+    for second in (-5000, 600, 5000):
+        commit(store, features=features([second], power_w=300.0))
+    incident = finding("a", end=at(900), gpus=[0])
+    (file,) = queries.feature_files(store, *context_span(incident))
+    assert pl.read_parquet(file.read_bytes())["ts"].item() == at(600)
+    assert queries.evidence_figure(store, incident).charts[0].points.height == 1
+    commit(store, features=features([610], power_w=300.0))
+    assert queries.evidence_figure(store, incident).charts[0].points.height == 2
+
+
+def test_the_page_names_a_damaged_file(store):
+    commit(store, features=features([600]))
+    (file,) = store.files("features")
+    file.write_bytes(b"not Parquet")
+    with pytest.raises(UserError, match=file.name):
+        queries.evidence_figure(store, finding("a"))

@@ -1,6 +1,6 @@
 """Exact reads of the store's tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
 from pathlib import Path
@@ -14,23 +14,23 @@ from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 
 def scan(store: Store, table: str) -> pl.LazyFrame:
     """The rows committed by now, in this release's columns. A revised table shows its latest revisions."""
-    rows = scan_files(store.files(table), table)
-    if table in REVISED_TABLES:
-        return rows.sort("revision").unique("id", keep="last", maintain_order=True)
-    return rows
+    return scan_files(store.files(table), table)
 
 
-def scan_files(files: list[Path], table: str) -> pl.LazyFrame:
+def scan_files(files: Sequence[Path], table: str) -> pl.LazyFrame:
     if not files:
         return pl.LazyFrame(schema=SCHEMAS[table])
-    return pl.scan_parquet(
-        files,
+    rows = pl.scan_parquet(
+        list(files),
         schema=SCHEMAS[table],
         missing_columns="insert",
         extra_columns="ignore",
         glob=False,
         hive_partitioning=False,
     )
+    if table in REVISED_TABLES:
+        return rows.sort("revision").unique("id", keep="last", maintain_order=True)
+    return rows
 
 
 def day_of(file: Path) -> date | None:
