@@ -15,8 +15,6 @@ def pipeline(
     duration: options.Duration = None,
 ) -> None:
     """Turn the samples in Kafka into features and findings in the store. Start more to share the work."""
-    stop = options.stop_signal(duration)
-
     from gpulens_core.settings import load_settings
     from gpulens_core.store.layout import Store
     from gpulens_core.text import printable
@@ -26,6 +24,7 @@ def pipeline(
     settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store})
     with closing(KafkaTransport(settings.kafka)) as transport:
         opened = Store.create(settings.store)
+        stop = options.stop_signal(duration)
         log.info(printable(f"Reading from Kafka at {settings.kafka.bootstrap} into {opened.root}."))
         run_pipeline(settings, transport, opened, stop)
     log.info("Stopped.")

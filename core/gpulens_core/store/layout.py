@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -169,7 +170,7 @@ def _stays_staged(staging: Staging, index: int) -> bool:
 def _root(location: str) -> Path:
     if url := _URL.match(location):
         raise UserError(f"A store cannot be at a {url[0]} URL. Give a folder on a local or shared disk.")
-    return Path(location).expanduser().absolute()
+    return Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (Path's raises for "~nobody-here")
 
 
 def _format_path(root: Path) -> Path:
