@@ -158,6 +158,9 @@ class _Producer:
             max_request_size=MAX_BATCH_BYTES,
             metrics_enabled=False,
         )
+        # Its sender takes a back-off in seconds for milliseconds, and so spins while a broker is down.
+        delay = self._client._sender._client.connection_delay
+        self._client._sender._client.connection_delay = lambda node: 100 if delay(node) else 0
 
     def send(self, topic: str, messages: Sequence[Outgoing]) -> list[int]:
         """Wait for every acknowledgement, each within the time-out. Gives the indexes of the oversized."""
