@@ -97,9 +97,8 @@ def main() -> int:
         rate = arguments.rows / wall_s
         verdict = f"wrong: {found}" if not is_right else "ok" if rate >= GOAL_ROWS_PER_S else "too slow"
         failed |= verdict != "ok"
-        print(
-            f"| {gpus} | {file_mib:,.0f} | {wall_s:.1f} | {cpu_s:.1f} | {rate:,.0f} | {peak_mib:,.0f} | {verdict} |"
-        )
+        figures = f"{file_mib:,.0f} | {wall_s:.1f} | {cpu_s:.1f} | {rate:,.0f} | {peak_mib:,.0f}"
+        print(f"| {gpus} | {figures} | {verdict} |")
     return int(failed)
 
 

@@ -97,7 +97,8 @@ def analyze(
     request = Request(files, reading, node or (), job, _bytes(memory_total), store, wants_features=bool(html))
     # As an exception, so that the temporary folder goes too.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     with _progress() as (show, stop), analyzed(request, settings, show) as analysis:
         stop()
         if json:

@@ -64,6 +64,7 @@ SAVED = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
+    "no last line end, and no units": BARE.rstrip(),
     "a hole left by logrotate": "\0" * 3000 + CLEAN,
     "colours": CLEAN.replace("Active", "\x1b[31mActive\x1b[0m"),
     "UTF-8 with a mark": CLEAN.encode("utf-8-sig"),

@@ -121,6 +121,8 @@ def test_instant_query_without_a_name() -> None:
 def test_json_that_cannot_be_read(monkeypatch: pytest.MonkeyPatch) -> None:
     with pytest.raises(UserError, match="not a whole answer"):
         read(answer("DEV_GPU_UTIL", 1, 2)[:-20])
+    with pytest.raises(UserError, match="nothing around it"):
+        read(text("```json", answer("DEV_GPU_UTIL", 1, 2), "```"))
     with pytest.raises(UserError, match="too many samples"):
         read('{"status": "error", "error": "too many samples"}')
     monkeypatch.setattr(prometheus_json, "MAX_JSON_BYTES", 100)

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from gpulens_core.errors import UserError
 from gpulens_producers.logs.times import UNDATED_START
 from support.logs import HEADER, START, XID_79, read, smi_rows, stamp, text
 
@@ -70,6 +71,12 @@ def test_oom_kill_and_a_message_of_three_lines() -> None:
 def test_cut_xid_is_not_another_xid() -> None:
     log = read("[1.0] NVRM: Xid (PCI:0000:3b:00): 13")
     assert (log.events.height, log.rejected) == (0, 1)
+
+
+def test_an_applications_log_is_no_kernel_log() -> None:
+    with pytest.raises(UserError, match="no header"):
+        read(text("2026-03-14T09:30:00Z epoch 1 done"))
+    assert read(text("-- No entries --")).notes.format == "kernel log"
 
 
 def test_no_gpu_lines() -> None:

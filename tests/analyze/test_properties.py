@@ -19,6 +19,7 @@ LOGS = (
     text(HEADER, *ROWS),
     text("timestamp, temperature.gpu", *(f"{stamp(n // 3 + n % 3 / 500)}, {100 + n}" for n in range(24))),
     text("power.draw,index", *(f"{100 + n},{n % 12}" for n in range(24))),
+    text("index,power.draw", *(f"0,{100.25 + n}" for n in range(24))),
     text("# gpu sm pclk", *(f"{n % 2} 97 {1700 + n}" for n in range(24))),
     text(*(f'DCGM_FI_DEV_SM_CLOCK{{gpu="{n % 2}"}} {1700 + n}' for n in range(24))),
     text("time,gpu,metric,value", *(f"{stamp(n)},0,DCGM_FI_DEV_SM_CLOCK,{1700 + n}" for n in range(24))),

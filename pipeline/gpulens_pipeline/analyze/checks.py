@@ -42,7 +42,8 @@ def unchecked(
     if gpus.is_empty():
         sources = set().union(*sources_of_node.values())
         counts.update({check._replace(reason="no GPU metrics"): 0 for check in unmade_checks(sources)})
-    kinds, metrics = defaultdict(list), defaultdict(list)
+    kinds: dict[tuple[str, int], list[str]] = defaultdict(list)
+    metrics: dict[tuple[str, int], list[str]] = defaultdict(list)
     for check, count in counts.items():
         kinds[check.reason, count].append(check.kind)
         metrics[check.reason, count] += check.metrics

@@ -86,7 +86,8 @@ def _analyze(request: Request, settings: Settings, scratch: Path, progress: Prog
     sources = open_sources(request.files, request.nodes, scratch)
     _refuse_import_of_itself(request.store, sources)
     spill, sources_of_node = _read(sources, request.reading, scratch, progress)
-    tally, feature_files = Tally(), []
+    tally = Tally()
+    feature_files: list[Path] = []
     findings = SCHEMAS["findings"].to_frame()
     with ExitStack() as stack:
         target = None

@@ -60,35 +60,46 @@ class NumberReader:
         self._given_mark = decimal_mark
         self._mark = decimal_mark
 
-    def learn(self, columns: list[pl.Series], separator: str) -> None:
+    def learn(self, rows: pl.DataFrame, columns: list[str], separator: str) -> None:
         """Look for the decimal mark in the columns that are about to be read."""
-        if self._given_mark or not columns:
+        if self._given_mark:
             return
-        if separator == "," and not any(cells.str.contains(",", literal=True).any() for cells in columns):
+        if separator == "," and not rows["text"].str.contains('"', literal=True).any():
             self._mark = "."
-        else:
-            self._mark = _proven_mark(_dissected(pl.concat(cells.head(20_000) for cells in columns)))
+            return
+        cells = pl.concat(rows[column].unique() for column in columns)
+        has_commas = separator != "," or cells.str.contains(",", literal=True).any()
+        self._mark = _proven_mark(_dissected(cells)) if has_commas else "."
 
     def read(
         self, cells: pl.Series, lines: pl.Series, factor: float = 1, units: Mapping[str, float] | None = None
     ) -> Numbers:
         """`factor` scales a bare number; a unit in the cell goes before it, and must be among `units`."""
-        bare = cells.str.strip_chars().cast(pl.Float64, strict=False)
+        # A column holds few distinct cells, so each is read once.
+        distinct = cells.unique().drop_nulls()
+        values = distinct.str.strip_chars().cast(pl.Float64, strict=False) * factor
+        is_bare = values.is_not_null()
         if self._mark != ".":
-            bare = bare.set(cells.str.strip_chars().str.contains(_EITHER_WAY).fill_null(False), None)
-        values = bare * factor
-        pending = bare.is_null() & cells.is_not_null()
-        if not pending.any():
-            return Numbers(values.fill_nan(None), pending)
-        table = _dissected(cells.filter(pending))
-        table = table.select(
-            "cell",
-            value=_value(self._mark_for(table, cells, lines), factor, units or {}),
-            unknown=pl.col("plain").str.contains(UNKNOWN),
+            is_bare &= ~distinct.str.strip_chars().str.contains(_EITHER_WAY)
+        table = pl.DataFrame({"cell": distinct, "value": values}).filter(is_bare)
+        unreadable = distinct.clear()
+        if not is_bare.all():
+            others = _dissected(distinct.filter(~is_bare))
+            others = others.with_columns(
+                value=_value(self._mark_for(others, cells, lines), factor, units or {})
+            )
+            unreadable = others.filter(pl.col("value").is_null(), ~pl.col("plain").str.contains(UNKNOWN))[
+                "cell"
+            ]
+            table = pl.concat([table, others.select(table.columns)])
+        return Numbers(
+            cells.replace_strict(
+                table["cell"], table["value"].fill_nan(None), default=None, return_dtype=pl.Float64
+            ),
+            cells.is_in(unreadable.implode()).fill_null(False)
+            if unreadable.len()
+            else cells.is_null() & False,
         )
-        values = values.fill_null(cells.replace_strict(table["cell"], table["value"], default=None))
-        unreadable = table.filter(pl.col("value").is_null() & ~pl.col("unknown"))["cell"]
-        return Numbers(values.fill_nan(None), cells.is_in(unreadable.implode()).fill_null(False))
 
     def _mark_for(self, table: pl.DataFrame, cells: pl.Series, lines: pl.Series) -> str:
         doubtful = table.filter(pl.col("digits").str.contains(_EITHER_WAY))["cell"]

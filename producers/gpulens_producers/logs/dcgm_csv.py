@@ -5,6 +5,7 @@ from functools import partial
 
 import polars as pl
 
+from gpulens_producers.logs.ahead import ahead
 from gpulens_producers.logs.cells import NumberReader
 from gpulens_producers.logs.dcgm import Labels, Readings, parse_labels
 from gpulens_producers.logs.header import Header
@@ -21,7 +22,7 @@ def read_long_csv(source: Source, header: Header, options: ReadOptions, readings
     numbers = NumberReader(source.name, options.decimal_mark)
     times: dict[Header, TimeReader] = defaultdict(lambda: TimeReader(source, options))
     count = 0
-    for above, rows in TableReader(header, source.notes, options).read(source.lines()):
+    for above, rows in ahead(TableReader(header, source.notes, options).read(source.lines())):
         if not above.is_long:
             source.notes.without(rows, rows["counted"], "under a header with no metric and value columns")
             continue
@@ -32,7 +33,7 @@ def read_long_csv(source: Source, header: Header, options: ReadOptions, readings
         ]
         source.notes.ignored |= above.unused([metric, value, *labels, *time_columns(above)])
         rows = with_times(rows, above, times[above], source)
-        numbers.learn([rows[value]], above.separator)
+        numbers.learn(rows, [value], above.separator)
         values, unreadable = numbers.read(rows[value], rows["line"])
         rows = rows.with_columns(
             name=pl.col(metric).str.strip_chars(),
@@ -51,6 +52,6 @@ def _labels(header: Header, columns: list[str], text: str) -> Labels:
         field = header.known[column]
         if field.target == "labels":
             labels |= parse_labels(cell)
-        elif cell:
+        elif cell.strip():
             labels[field.name] = cell
     return labels or {"gpu": "0"}

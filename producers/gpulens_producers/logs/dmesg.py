@@ -30,7 +30,8 @@ _STAMPS = (
     r"\[ *\d{1,10}\.\d+\]",  # [12345.678901]
     rf"\[\S+ {_SYSLOG_DATE} \d{{4}}\]",  # dmesg -T: [Sun Feb 23 16:24:18 2025]
     rf"\[{_SYSLOG_DATE}\]",  # dmesg -H: [Feb23 16:24]
-    rf"(?:\w{{3}} )?{_ISO}{_OFFSET} ",  # dmesg --time-format iso, journalctl -o short-iso, rsyslog
+    rf"\d{{4}}-\d\d-\d\dT[\d:]{{8}},\d{{6}}{_OFFSET} ",  # dmesg --time-format iso
+    rf"{_ISO}{_OFFSET}{_TAG}",  # journalctl -o short-iso, rsyslog
     rf"(?:\w{{3}} )?{_ISO}(?: [A-Z]{{3,5}})?{_TAG}",  # journalctl -o short-full
     rf"{_SYSLOG_DATE}{_TAG}",  # journalctl, syslog: Feb 23 16:24:18 node1 kernel:
     rf"\d{{10}}\.\d+{_TAG}",  # journalctl -o short-unix
@@ -38,6 +39,8 @@ _STAMPS = (
 )
 # Before the stamp may stand the level, as dmesg -r or -x prints it.
 _STAMP = rf"^(?:<\d+>|\w+ *: *\w+ *: )?({'|'.join(_STAMPS)})"
+# What dmesg -H prints between its dates, and journalctl's own remarks.
+_OTHER_LINES = r"^\[ *\+\d+\.\d+\]|^-- (?:No entries|Boot |Logs begin|Journal begins)"
 _HOST = re.compile(r".{0,60}? ([A-Za-z0-9][\w.-]*) kernel: ")
 _OF_INTEREST = r"NVRM: |Killed process |oom-kill:|Linux version "
 # In a whole syslog, other monitors quote the kernel's messages.
@@ -46,8 +49,10 @@ _CALENDAR = re.compile(rf"({'|'.join(_MONTHS)}) *(\d\d?) ({_CLOCK})(?: (\d{{4}})
 
 
 def is_kernel_log(texts: list[str]) -> bool:
-    stamped = pl.Series(texts, dtype=pl.String).str.contains(rf"{_STAMP}|^\[ *\+\d+\.\d+\]").sum()
-    return 2 * stamped > len(texts) or any("NVRM: " in text for text in texts)
+    stamped = pl.Series(texts, dtype=pl.String).str.contains(rf"{_STAMP}|{_OTHER_LINES}").sum()
+    return 2 * stamped > len(texts) or any(
+        "NVRM: " in text or text.startswith("Linux version ") for text in texts
+    )
 
 
 def read_dmesg(source: Source, options: ReadOptions, near: datetime | None) -> pl.DataFrame:

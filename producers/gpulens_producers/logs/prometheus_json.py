@@ -19,7 +19,7 @@ _START = re.compile(r'\s*(?:\[\s*)?\{\s*"')
 
 
 class _Series(msgspec.Struct):
-    metric: dict[str, str] = {}
+    metric: dict[str, str | None] = {}
     # Left as text, so that no point becomes a Python object.
     values: msgspec.Raw = msgspec.Raw()
     value: msgspec.Raw = msgspec.Raw()
@@ -36,7 +36,7 @@ class _Answer(msgspec.Struct):
 
 
 def is_json(head: str) -> bool:
-    return bool(_START.match(head))
+    return bool(_START.match(head)) or '"resultType"' in head
 
 
 def read_prometheus_json(source: Source, options: ReadOptions, readings: Readings) -> int:
@@ -62,7 +62,7 @@ def read_prometheus_json(source: Source, options: ReadOptions, readings: Reading
 
 
 def _labels(text: str) -> Labels:
-    return msgspec.json.decode(text, type=dict[str, str])
+    return {name: value for name, value in msgspec.json.decode(text).items() if value}
 
 
 def _batches(source: Source, options: ReadOptions) -> Iterator[list[tuple[int, str, str, str]]]:
@@ -99,7 +99,10 @@ def _answers(source: Source) -> list[_Answer]:
         # Answers that were appended to one file are read too.
         decoded = msgspec.json.Decoder(_Answer | list[_Answer]).decode_lines(document)
     except msgspec.DecodeError as error:
-        raise UserError(f"{source.name} is not a whole answer of Prometheus's query API: {error}.") from None
+        raise UserError(
+            f"{source.name} is not a whole answer of Prometheus's query API: {error}. "
+            "Save the answer as it comes, with nothing around it."
+        ) from None
     answers = [answer for item in decoded for answer in (item if isinstance(item, list) else [item])]
     for answer in answers:
         for message in filter(None, [answer.error, *answer.warnings]):

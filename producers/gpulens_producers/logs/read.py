@@ -25,7 +25,6 @@ from gpulens_producers.logs.times import UNREADABLE_TIME
 from gpulens_producers.logs.turns import SampleCounter
 
 KERNEL_LOG = "kernel log"
-_HEAD_BYTES = 2**20
 
 Tables = Iterator[tuple[str, pl.DataFrame]]
 
@@ -56,7 +55,7 @@ def _read_metrics(source: Source, options: ReadOptions, readings: Readings, coun
     tables: Tables = iter(())
     if is_parquet(source.path):
         notes.format, tables = "gpulens Parquet", read_parquet(source)
-    elif is_json(head := _head(source)):
+    elif is_json(head := source.head()):
         notes.format = "Prometheus JSON"
         count = read_prometheus_json(source, options, readings)
     elif is_kernel_log(texts := _first_lines(head)):
@@ -85,10 +84,6 @@ def _as_samples(frames: Iterator[pl.DataFrame]) -> Tables:
     return (("gpu_samples", frame) for frame in frames)
 
 
-def _head(source: Source) -> str:
-    return next(source.text(_HEAD_BYTES), "").replace("\0", "")
-
-
 def _first_lines(head: str) -> list[str]:
     lines = (line.strip(" \ufeff") for line in re.split(r"[\r\n]+", without_colours(head)))
     return [line for line in lines if line.strip() and len(line) <= MAX_LINE_CHARS][:HEADER_SEARCH_LINES]
@@ -97,7 +92,7 @@ def _first_lines(head: str) -> list[str]:
 def _why_unknown(source: Source, texts: list[str]) -> str:
     if not texts:
         problem = (
-            f"has no line shorter than {MAX_LINE_CHARS:,} characters" if _head(source).strip() else "is empty"
+            f"has no line shorter than {MAX_LINE_CHARS:,} characters" if source.head().strip() else "is empty"
         )
         return " ".join([f"{source.name} {problem}.", *source.notes.notices])
     if sum(text.count("\ufffd") for text in texts) > sum(map(len, texts)) / 10:

@@ -1,10 +1,11 @@
 """Rows of a table with a column for each metric, as GPU samples."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import polars as pl
 
+from gpulens_producers.logs.ahead import ahead
 from gpulens_producers.logs.cells import NumberReader
 from gpulens_producers.logs.fields import LABEL_NAMES, REASON_PREFIX, Field
 from gpulens_producers.logs.gauges import LOST
@@ -16,7 +17,7 @@ from gpulens_producers.logs.times import UNREADABLE_TIME, TimeReader, counted_ti
 from gpulens_producers.logs.turns import SampleCounter, with_indices
 from gpulens_producers.logs.units import RatioOrPercent, believed_factor
 
-_GPU_LOST = r"(?i)GPU is lost|GPU requires reset"
+_GPU_LOST = r"GPU is lost|GPU requires reset"
 
 
 def time_columns(header: Header) -> list[str]:
@@ -69,8 +70,8 @@ class SampleReader:
         self._times: dict[Header, TimeReader] = defaultdict(lambda: TimeReader(source, options))
         self._scales: dict[str, RatioOrPercent] = defaultdict(RatioOrPercent)
 
-    def read(self, blocks: Iterable[tuple[Header, pl.DataFrame]]) -> Iterator[pl.DataFrame]:
-        pieces = (self._samples(header, rows) for header, rows in blocks)
+    def read(self, blocks: Iterator[tuple[Header, pl.DataFrame]]) -> Iterator[pl.DataFrame]:
+        pieces = (self._samples(header, rows) for header, rows in ahead(blocks))
         for samples in with_indices((p for p in pieces if p.height), self._source.notes, self._options.gpus):
             if "ts" not in samples:
                 times = counted_times(self._counter.count(samples), self._source, self._options)
@@ -82,7 +83,7 @@ class SampleReader:
         used = [*readings, *time_columns(header), *(name for names in labels.values() for name in names)]
         notes.ignored |= header.unused(used)
         rows = with_times(rows, header, self._times[header], self._source)
-        self._numbers.learn([rows[column] for column in readings], header.separator)
+        self._numbers.learn(rows, list(readings), header.separator)
         for column, field in readings.items():
             rows = self._with_values(rows, column, field, header)
         # A line of dashes or of words in brackets is no sample, unless it has a time or names a GPU.

@@ -107,30 +107,16 @@ class TableReader:
         return lines.with_columns(counted=pl.int_range(pl.len()) >= first)
 
     def _cells(self, header: Header, rows: pl.DataFrame) -> pl.DataFrame:
-        mark = re.escape(header.separator) if header.separator != "\t" else r"\t"
-        cell = rf'(?: *"(?:[^"]|"")*" *|[^{mark}"]*)'
-        shape = rf"^{cell}(?:{mark}{cell}){{{header.width - 1},{len(header.names) - 1}}}(?:{mark} *)*$"
-        troubled = rows["text"].str.contains(_DRIVER_TROUBLE)
-        rows = self._notes.without(rows, troubled, "nvidia-smi could not reach a GPU or the driver")
-        reason = f"not the {header.width} cells that the header names"
-        rows = self._notes.without(rows, ~rows["text"].str.contains(shape), reason)
+        has_quotes = rows["text"].str.contains('"', literal=True).any()
+        separators = rows["text"].str.count_matches(header.separator, literal=True)
+        if has_quotes or (separators != len(header.names) - 1).any() or header.width == 1:
+            troubled = rows["text"].str.contains(_DRIVER_TROUBLE)
+            rows = self._notes.without(rows, troubled, "nvidia-smi could not reach a GPU or the driver")
+            reason = f"not the {header.width} cells that the header names"
+            rows = self._notes.without(rows, ~rows["text"].str.contains(_row_pattern(header)), reason)
         if rows.is_empty():
             return rows
-        text = rows["text"]
-        if text.str.contains('"', literal=True).any():
-            text = text.str.replace_all(f'{mark} +"', header.separator + '"')
-            text = text.str.replace_all(f'" +{mark}', '"' + header.separator)
-        # Each line is now known to be one well-formed row, so a stray quote cannot swallow the next.
-        buffer = io.BytesIO()
-        names = header.separator.join(map(cell_column, range(header.width)))
-        text.to_frame(names).write_csv(buffer, quote_style="never")
-        cells = pl.read_csv(
-            buffer.getvalue(),
-            separator=header.separator,
-            columns=list(header.known),
-            infer_schema=False,
-            truncate_ragged_lines=True,
-        )
+        cells = (_split_quoted if has_quotes else _split)(rows["text"], header)
         return self._without_cut_cell(header, rows.hstack(cells))
 
     def _without_cut_cell(self, header: Header, rows: pl.DataFrame) -> pl.DataFrame:
@@ -143,7 +129,47 @@ class TableReader:
             lengths = rows[column].str.len_chars()
             shorter = rows["cut"] & (lengths < lengths.tail(64).max())
             return self._notes.without(rows, shorter.fill_null(False), "cut short")
-        if not _BARE_NUMBER.fullmatch((rows[column][-1] or "").strip()):
+        cells = rows[column].tail(64).str.strip_chars()
+        if not _BARE_NUMBER.fullmatch(cells[-1] or "") or _has_fixed_width(cells):
             return rows
         self._notes.cut_value(rows["line"][-1])
         return rows.with_columns(pl.when(~pl.col("cut")).then(column))
+
+
+def _has_fixed_width(cells: pl.Series) -> bool:
+    """Whether all have as many decimals, or hex digits: then the last is as whole as the others."""
+    widths = cells.str.extract(r"(?:^0x|[.,])([0-9A-Fa-f]+)$").str.len_chars()
+    return (
+        cells.len() >= 4 and not widths.has_nulls() and widths.n_unique() == 1 and widths[0] != 3
+    )  # thousands
+
+
+def _row_pattern(header: Header) -> str:
+    mark = f"[{header.separator}]"
+    cell = rf'(?: *"(?:[^"]|"")*" *|[^{header.separator}"]*)'
+    return rf"^{cell}(?:{mark}{cell}){{{header.width - 1},{len(header.names) - 1}}}(?:{mark} *)*$"
+
+
+def _split(texts: pl.Series, header: Header) -> pl.DataFrame:
+    cells = texts.str.split_exact(header.separator, header.width - 1).struct.unnest()
+    return cells.rename(dict(zip(cells.columns, map(cell_column, range(header.width)), strict=True))).select(
+        list(header.known)
+    )
+
+
+def _split_quoted(texts: pl.Series, header: Header) -> pl.DataFrame:
+    """Each line must be one well-formed row, so that a stray quote cannot swallow the next."""
+    separator = header.separator
+    texts = texts.str.replace_all(f'[{separator}] +"', separator + '"')
+    texts = texts.str.replace_all(f'" +[{separator}]', '"' + separator)
+    buffer = io.BytesIO()
+    texts.to_frame(separator.join(map(cell_column, range(header.width)))).write_csv(
+        buffer, quote_style="never"
+    )
+    return pl.read_csv(
+        buffer.getvalue(),
+        separator=separator,
+        columns=list(header.known),
+        infer_schema=False,
+        truncate_ragged_lines=True,
+    )
