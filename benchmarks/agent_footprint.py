@@ -9,6 +9,7 @@ real driver spends inside its calls, and the memory of its library, are not in t
 import argparse
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -84,6 +85,7 @@ def check_work(messages: list[wire.Message], seconds: float) -> None:
     jobs = {subject.job for block in gpu_blocks for subject in block.subjects}
     missing = max(message.sequence for message in messages) + 1 - len(messages)
     print(f"\nIn {seconds:.0f} s: rows {rows}, {len(gpu_blocks[-1].fields)} metrics a GPU, jobs {jobs}.")
+    print(f"Median message: {statistics.median(len(wire.encode(each)) for each in messages):,.0f} bytes.")
     print(f"Messages missing: {missing}. Samples dropped: {messages[-1].dropped_samples}.")
     if missing or rows["gpu_samples"] < 0.95 * GPUS * seconds or not rows["cgroup_samples"]:
         sys.exit("The agent did not do its whole job, so the figures do not count.")

@@ -39,17 +39,22 @@ def checkup(settings: Settings) -> Report:
     scheduler.log.setLevel(logging.ERROR)  # the report says the same
     return Report(
         node=node_name(settings.agent),
-        collectors=[Check(name, *status) for name, status in check_collectors(settings).items()],
-        spool=Check("spool", *check_spool(settings)),
-        broker=Check("broker", *_check_broker(settings)),
-        store=Check("store", *_check_store(settings.store)),
+        collectors=[_check(name, status) for name, status in check_collectors(settings).items()],
+        spool=_check("spool", check_spool(settings)),
+        broker=_check("broker", _check_broker(settings)),
+        store=_check("store", _check_store(settings.store)),
     )
+
+
+def _check(name: str, status: Status) -> Check:
+    detail = status.reason and "\n".join(map(printable, status.reason.splitlines()))
+    return Check(name, status.state, detail, status.fix and printable(status.fix))
 
 
 def checkup_text(report: Report) -> str:
     collectors = [line for check in report.collectors for line in _lines(check)]
     others = [line for check in (report.spool, report.broker, report.store) for line in _lines(check)]
-    return "\n".join(map(printable, [f"Collectors on {report.node}", *collectors, "", "Delivery", *others]))
+    return "\n".join([f"Collectors on {report.node}", *collectors, "", "Delivery", *others])
 
 
 def _lines(check: Check) -> list[str]:

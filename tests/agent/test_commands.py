@@ -80,11 +80,16 @@ def test_what_a_killed_agent_spooled_in_an_outage_reaches_kafka_first(kafka_sett
 
 @pytest.mark.parametrize(
     ("arguments", "words"),
-    [([], "--kafka"), (["--kafka", "127.0.0.1:1", "--node", ""], "agent.node")],
+    [(["--node", ""], "agent.node"), (["--node", "a\udcff"], "--node"), (["--cluster", "a\nb"], "--cluster")],
 )
 def test_bad_usage_is_one_message(arguments, words):
-    run = gpulens("agent", *arguments)
+    run = gpulens("agent", "--kafka", f"127.0.0.1:{free_port()}", "--duration", "0", *arguments)
     assert (run.returncode, words in run.stderr, "Traceback" in run.stderr) == (2, True, False)
+
+
+def test_an_agent_needs_a_broker():
+    run = gpulens("agent")
+    assert (run.returncode, "--kafka" in run.stderr) == (2, True)
 
 
 def doctor(*arguments, **options):
@@ -98,7 +103,7 @@ def test_doctor_says_what_cannot_be_read_with_the_fix_and_creates_nothing(fake, 
     config = tmp_path / "settings.toml"
     config.write_text(f"[agent]\nproc_root = '{fake.system.proc}'\nkmsg_path = '{fake.system.kmsg}'\n")
     before = set(tmp_path.rglob("*"))
-    report = doctor("--config", config, cwd=tmp_path)
+    report = doctor("--config", config, "--store", "not-utf8-\udcff", cwd=tmp_path)
     states = {"memory": "ok", "cpu": "failed", "pressure": "unavailable", "kernel_log": "unavailable"}
     states |= {"spool": "ok", "broker": "unavailable", "store": "unavailable"}
     assert {name: report[name]["state"] for name in states} == states

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from gpulens_core.errors import UserError
 from gpulens_core.records import Event, EventKind, Sample, Subject
 from gpulens_core.settings.agent import AgentSettings
 from gpulens_producers.agent.oom_kills import OomLedger
@@ -39,7 +40,13 @@ _HOST_COLLECTORS = (
 
 
 def node_name(settings: AgentSettings) -> str:
-    return settings.node or socket.gethostname()
+    return checked_name("node", settings.node or socket.gethostname())
+
+
+def checked_name(what: str, name: str) -> str:
+    if not name.isprintable():
+        raise UserError(f"The {what} name {name!a} is not printable text. Give another with --{what}.")
+    return name
 
 
 def system_of(settings: AgentSettings) -> System:
@@ -61,7 +68,8 @@ class Node:
         self._jobs = JobCollector(system, node_name(settings))
         self._cgroups = CgroupCollector(system, lambda: self._jobs.jobs)
         self._gpu_runner = Runner(gpus)
-        self._kernel_runner = Runner(KernelLogCollector(system, sent_kernel_sequence))
+        self._kernel_log = KernelLogCollector(system, sent_kernel_sequence)
+        self._kernel_runner = Runner(self._kernel_log)
         self._job_runner = Runner(self._jobs)
         paced: list[Collector] = [*(make(system) for make in _HOST_COLLECTORS), self._cgroups]
         self._readers = [self._gpu_runner, self._kernel_runner, *(Runner(each, paced=True) for each in paced)]
@@ -103,6 +111,8 @@ class Node:
     def close(self) -> None:
         for runner in self.runners:
             runner.close()
+        if self._kernel_runner.settled:
+            self._kernel_log.close()
 
     def _merge(self, readings: list[Reading]) -> Reading:
         """Where a collector answered twice, late and then on time, the newer values stand."""
@@ -124,7 +134,7 @@ class Node:
         return run_round([self._job_runner], now_us, wait_s).changes
 
     def _oom_kills(self, seen: Reading, now_us: int) -> list[Event]:
-        witness = self._kernel_runner.collector if self._kernel_runner.status == OK else self._cgroups
+        witness = self._kernel_log if self._kernel_runner.status == OK else self._cgroups
         kills = [e for e in seen.events if e.kind == EventKind.OOM_KILL and e.source == witness.name]
         counted = sum(kill.ts >= (self._started_us or 0) for kill in kills)
         self._oom_ledger.note(now_us, seen.host.get("oom_kill_count"), counted, self._cgroups.ended_jobs())

@@ -7,15 +7,16 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gpulens_core.settings import Settings
-from gpulens_producers.agent.node import node_name
+from gpulens_producers.agent.node import checked_name, node_name
 
 
 def state_folder(settings: Settings) -> Path:
+    names = (node_name(settings.agent), checked_name("cluster", settings.cluster))
     if settings.agent.spool_dir:
         return Path(os.path.expanduser(settings.agent.spool_dir))  # noqa: PTH111 (pathlib's raises without a home)
     usual = "/var/lib" if os.geteuid() == 0 else os.path.expanduser("~/.local/state")  # noqa: PTH111
     # Nodes often share home folders.
-    name = "@".join(quote(part, safe="") for part in (node_name(settings.agent), settings.cluster))
+    name = "@".join(quote(part, safe="") for part in names)
     return Path(os.environ.get("XDG_STATE_HOME") or usual, "gpulens", name)
 
 

@@ -57,7 +57,7 @@ class _Watch:
         self._counters = Counters(system.clock)
         self._cpu_limit_cores: float | None = None
 
-    def survey(self, members: dict[int, int], own: dict[str, str]) -> None:
+    def survey(self, gpu_pids: list[int], members: dict[int, int], own: dict[str, str]) -> None:
         if not members:
             return
         if own != self._own:
@@ -66,7 +66,7 @@ class _Watch:
             self.subject = replace(self.subject, cgroup=path and path[:MAX_LABEL_CHARS])
         self.tree.members, self.pids = members, frozenset(members)
         self._files = CgroupFiles(self._system.sys, own)
-        limits = (self._files.quota_cores, self.tree.allowed_cpus())
+        limits = (self._files.quota_cores, self.tree.allowed_cpus(gpu_pids))
         self._cpu_limit_cores = min(filter(None, limits), default=None)
 
     def read(self) -> tuple[dict[str, float], int]:
@@ -160,7 +160,7 @@ class CgroupCollector:
             others = [agent, *(path for other, path in paths.items() if other != job)]
             members = self._table.descendants([job.root_pid, *pids], strangers)
             if paths[job] or not agent:  # else it has just ended, and keeps its last cgroup
-                watches[job].survey(members, own_cgroups(paths[job], others))
+                watches[job].survey(pids, members, own_cgroups(paths[job], others))
 
     def _membership(self, pid: int | str) -> dict[str, str]:
         return parse_membership(read_optional(f"{self._system.proc}/{pid}/cgroup"))

@@ -83,9 +83,9 @@ class ProcessTree:
             values |= known(cpu_pressure_pct=self._cpu_wait_pct(live))
         return values if live else {}
 
-    def allowed_cpus(self) -> int | None:
+    def allowed_cpus(self, pids: Iterable[int]) -> int | None:
         mask = 0
-        for found in _ALLOWED_CPUS.findall("".join(self._files(self.members, "status"))):
+        for found in _ALLOWED_CPUS.findall("".join(self._files(pids, "status"))):
             mask |= int(found.replace(",", ""), 16)
         return mask.bit_count() or None
 
