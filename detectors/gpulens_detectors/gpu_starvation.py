@@ -8,13 +8,14 @@ from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures,
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.starvation
-    in_rhythm = (pl.col("cycles") >= limits.cycles) & (pl.col("recent_wait_pct") >= limits.wait_pct)
+    in_rhythm = (pl.col("cycles") >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
+    unexplained = ~pl.col("harmed") & (pl.col("explained_share") < 0.2)
     return [
         Rule(
             name="bursts",
             kind="gpu_starvation",
             headline="GPU starvation",
-            when=in_rhythm & ~pl.col("serving") & ~pl.col("harmed"),
+            when=in_rhythm & unexplained & ~pl.col("serving"),
             subject=GPU_AND_RUN,
             group_by="run",
             hold_s=limits.hold_s,

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import polars as pl
 
-SEVERITIES = ("info", "warning", "critical")
 INFO, WARNING, CRITICAL = (pl.lit(level) for level in (1, 2, 3))
 
 Evidence = dict[str, Any]

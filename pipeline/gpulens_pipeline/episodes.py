@@ -8,7 +8,8 @@ import math
 
 import polars as pl
 
-from gpulens_detectors.rule import SEVERITIES, Rule
+from gpulens_core.findings import SEVERITIES
+from gpulens_detectors.rule import Rule
 from gpulens_pipeline.batch import NODE
 from gpulens_pipeline.event_time import with_watermark
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gpulens_core.findings import SEVERITIES
 from gpulens_core.text import printable
-from gpulens_detectors.rule import SEVERITIES
 from gpulens_pipeline.verdicts import Verdict
 
 Value = TypeVar("Value", int, str)

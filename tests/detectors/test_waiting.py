@@ -73,6 +73,16 @@ def test_look_alikes_of_io_contention_raise_nothing(tables):
     assert findings(host_samples=IO_PRESSURE, **tables) == []
 
 
+def test_slow_samples_give_the_true_share_of_waiting():
+    stalled = trace(3000, 30, run_id="r", io_pressure_pct=during(600, 2400, 60, 0))
+    halting = during(600, 2400, pl.when(t // 30 % 3 == 2).then(100).otherwise(0), 100)
+    (finding,) = findings(
+        gpu_samples=trace(3000, 30, run_id="r", utilization_pct=halting), cgroup_samples=stalled
+    )
+    assert (finding["kind"], finding["lost_gpu_seconds"]) == ("io_contention", 1200)
+    assert finding["evidence"]["wait_pct"] == pytest.approx(67, abs=1)
+
+
 def test_a_healthy_loaders_blocked_workers_are_no_stall():
     loader = cgroup(blocked_task_count=2, io_pressure_pct=3, cpu_pressure_pct=when_stalled(40))
     assert kinds(gpu_samples=gpu(), cgroup_samples=loader) == [("cpu_contention", "warning")]
@@ -133,6 +143,10 @@ def test_bursts_with_a_known_cause_are_not():
         pytest.param(gpu(during(0, 70, BURSTS, 0)), id="a short test"),
         pytest.param(gpu(during(0, 60, BURSTS, 100)), id="warm-up"),
         pytest.param(gpu(100 - BURSTS), id="short pauses"),
+        pytest.param(
+            trace(6000, 61, utilization_pct=during(0, 3000, t % 2 * 100, 0)),
+            id="half busy, then done, sampled slowly",
+        ),
         pytest.param(gpu(BURSTS, memory_used_bytes=BURSTS * 1e8), id="one short program after another"),
         pytest.param(gpu(pl.lit(None), mig_enabled=1), id="unknown under MIG"),
     ],

@@ -19,7 +19,10 @@ LAYERS = ("io", "cpu", "memory")
 CORRELATION_HALF_LIFE_S = 120
 USUAL_HALF_LIFE_S = 300
 RECENT_HALF_LIFE_S = 30
+RHYTHM_HALF_LIFE_S = 300
+STALL_HALF_LIFE_S = 120
 LONGEST_CYCLE_S = 60
+FED_WAIT_PCT = 30
 STIRRING_PCT = 3
 
 
@@ -27,13 +30,13 @@ def add_waiting(history: History, settings: DetectorSettings) -> None:
     names = "|".join(re.escape(name) for name in settings.starvation.serving_names if name)
     serving = pl.col("job").str.contains(f"(?i)(^|[^a-z])({names})([^a-z]|$)") if names else pl.lit(False)
     history.add(wait_pct=100 - pl.col("activity_pct"), serving=serving.fill_null(False))
-    _add_bursts(history, settings)
     for layer in LAYERS:
         _add_correlation(history, layer)
     _add_cause(history, settings)
+    _add_bursts(history)
 
 
-def _add_bursts(history: History, settings: DetectorSettings) -> None:
+def _add_bursts(history: History) -> None:
     history.carry(was_bursting=keep(pl.col("ends_bursting")))
     at_edge = (pl.col("starts_bursting") & ~before("was_bursting")).fill_null(False)
     history.add(burst_count=pl.col("inner_bursts") + at_edge)
@@ -47,9 +50,24 @@ def _add_bursts(history: History, settings: DetectorSettings) -> None:
     interval_s = pl.col("sampled_s") / pl.col("moments")
     cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, 12 * interval_s) * 1000
     stopped = pl.col("window") - before("burst_at", "allocation") > cycle_ms
-    fed = pl.col("recent_wait_pct") < settings.starvation.wait_pct - 15
-    history.scope("rhythm", stopped | fed | pl.col("reallocated"))
+    fed = pl.col("recent_wait_pct") < FED_WAIT_PCT
+    history.scope("rhythm", stopped | fed | pl.col("reallocated"), longest_step_s=10)
     history.carry(cycles=total(pl.col("burst_count") * (interval_s / 5).clip(1, 2), "rhythm"))
+    explained = pl.col("harmed").cast(pl.Float64)
+    faded_mean(history, "explained_share", explained, pl.col("sampled_s"), RHYTHM_HALF_LIFE_S, "rhythm")
+    _add_sure_wait(history, "rhythm", pl.lit(True), RHYTHM_HALF_LIFE_S)
+    # As of the last burst, so that the idle spell after a job's end does not count.
+    history.carry(
+        rhythm_wait_pct=latest(pl.when(pl.col("burst_count") > 0).then("rhythm_sure_wait_pct"), "rhythm")
+    )
+
+
+def _add_sure_wait(history: History, scope: str, counted: pl.Expr, half_life_s: int) -> None:
+    """Add `{scope}_sure_wait_pct`: the mean wait, less its standard error if samples are all or nothing."""
+    mean, samples = f"{scope}_mean_wait_pct", f"{scope}_samples"
+    faded_mean(history, mean, pl.col("wait_pct"), pl.when(counted).then("sampled_s"), half_life_s, scope)
+    history.carry(**{samples: faded(pl.when(counted).then("moments"), half_life_s, scope)})
+    history.add(**{f"{scope}_sure_wait_pct": pl.col(mean) - 50 / pl.col(samples).sqrt()})
 
 
 def _add_correlation(history: History, layer: str) -> None:
@@ -88,15 +106,19 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     )
     history.carry(stirred_at=latest(pl.when(pl.col("activity_pct") >= STIRRING_PCT).then("window")))
 
-    extra = wait - pl.col("usual_wait_pct")
-    slowed = pl.coalesce(extra >= limits.extra_wait_pct, wait >= limits.wait_pct)
+    # A lone sample catches the GPU either working or waiting, so slow series are judged over the whole stall.
+    history.scope("stalled", layer.is_null(), longest_step_s=10)
+    _add_sure_wait(history, "stalled", layer.is_not_null(), STALL_HALF_LIFE_S)
+    typical = pl.when(pl.col("moments") > 2).then(wait).otherwise("stalled_sure_wait_pct")
+    usual = pl.col("usual_wait_pct")
+    slowed = pl.coalesce(typical - usual >= limits.extra_wait_pct, typical >= limits.wait_pct)
     own_stall = (
         pl.when(layer == "io").then(own_io >= limits.io_stall_pct).otherwise(own_cpu >= limits.cpu_stall_pct)
     )
     # With only the node's figures, a GPU that has gone quiet or serves requests may simply have no work.
     wants_work = (pl.col("window") - pl.col("stirred_at") <= 20_000) & ~pl.col("serving")
     harmed = layer.is_not_null() & pl.col("started") & slowed & (own_stall | (layer == "memory") | wants_work)
-    history.add(harmed=harmed.fill_null(False), extra_wait_pct=pl.coalesce(extra, wait).clip(0, 100))
+    history.add(harmed=harmed.fill_null(False), extra_wait_pct=(wait - usual.fill_null(0)).clip(0, 100))
     history.scope("stall", ~pl.col("harmed"))
     history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
     checkpoint = (layer == "io") & pl.col("writing") & (pl.col("harmed_s") < limits.checkpoint_s)
