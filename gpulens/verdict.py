@@ -150,7 +150,7 @@ def _sections(analysis: Analysis, store: str | None, most_named: int | None) -> 
 
 def _rejections(rejected: dict[str, Rejection]) -> Iterator[str]:
     for reason, lines in sorted(rejected.items(), key=lambda pair: -pair[1].count):
-        yield f'{lines.count:,}: {reason}, as in line {lines.line}: "{lines.text}"'
+        yield f'{counted(lines.count, "line")}: {reason}. The first is line {lines.line}: "{lines.text}"'
 
 
 def _named(names: set[str], most: int | None) -> list[str]:

@@ -134,6 +134,15 @@ def test_short_log_is_not_judged(hot: Path, tmp_path: Path) -> None:
     assert "thermal_throttling" not in reasons(analyze(hot))
 
 
+def test_checks_are_counted_by_gpu(tmp_path: Path) -> None:
+    rows = [f"{stamp(n)}, {row}" for n in range(200) for row in ("0, 90, 0", "1, [N/A], [N/A]")]
+    analysis = analyze(
+        save(tmp_path / "n.csv", "timestamp, index, utilization.gpu, remapped_rows.failure", *rows)
+    )
+    counts = [(kind, check.gpus) for check in analysis.unchecked for kind in check.kinds]
+    assert counts.count(("gpu_starvation", 1)) == counts.count(("hardware_fault", 2)) == 1
+
+
 def test_flag_for_the_power_cap_says_nothing_of_heat(tmp_path: Path) -> None:
     rows = [f"{stamp(n)}, Active" for n in range(200)]
     analysis = analyze(save(tmp_path / "n.csv", "timestamp, clocks_event_reasons.sw_power_cap", *rows))

@@ -57,6 +57,9 @@ SAVED = {
     "empty columns": _each_line(CLEAN, lambda cells: [*cells, "", ""]),
     "repeated headers": text(*(line for row in ROWS for line in (HEADER, row))),
     "a header only further down": text(*ROWS[:3], HEADER, *ROWS[3:]),
+    "lists of processes": text(
+        *(s for row in ROWS for s in (HEADER, row, "pid, used_gpu_memory [MiB]", "81, 9 MiB"))
+    ),
     "a title": text("sep=,", "GPU log, March 2026,,,,,,,", "", "$ nvidia-smi -l 1") + CLEAN,
     "the command above it": text("nvidia-smi --query-gpu=timestamp,power.draw,index --format=csv") + CLEAN,
     "empty rows": text(HEADER, *ROWS[:2], "", "  ", ",,,,,,,,", *ROWS[2:], ""),

@@ -70,6 +70,11 @@ def test_elapsed_seconds() -> None:
     assert _times("0", "2.5") == [UNDATED_START, UNDATED_START + timedelta(seconds=2.5)]
 
 
+def test_elapsed_time_in_the_headers_unit() -> None:
+    assert read(text("time_ms,power.draw", "2500,70"))("ts") == [UNDATED_START + timedelta(seconds=2.5)]
+    assert read(text("time_ms,power.draw", "1773480600000,70"))("ts") == [START]
+
+
 def test_no_timestamps() -> None:
     log = text("index, power.draw", "0, 1", "1, 1", "0, 1", "1, 1")
     assert [(ts - UNDATED_START).seconds for ts in read(log)("ts")] == [0, 0, 1, 1]

@@ -36,18 +36,27 @@ def unchecked(
     gpus: pl.DataFrame, sources_of_node: Mapping[str, set[str]], settings: DetectorSettings
 ) -> list[Unchecked]:
     """`sources_of_node` names the tables that each node has."""
-    counts: Counter[UnmadeCheck] = Counter()
-    for gpu in gpus.iter_rows(named=True):
-        counts.update(_for_gpu(gpu, sources_of_node.get(gpu["node"], set()), settings))
+    checks: Counter[UnmadeCheck] = Counter()
     if gpus.is_empty():
         sources = set().union(*sources_of_node.values())
-        counts.update({check._replace(reason="no GPU metrics"): 0 for check in unmade_checks(sources)})
-    kinds: dict[tuple[str, int], list[str]] = defaultdict(list)
-    metrics: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for check, count in counts.items():
-        kinds[check.reason, count].append(check.kind)
-        metrics[check.reason, count] += check.metrics
-    return [Unchecked(tuple(kinds[key]), *key, tuple(metrics[key])) for key in kinds]
+        checks.update(check._replace(reason="no GPU metrics") for check in unmade_checks(sources))
+    for gpu in _kinds_of_gpu(gpus, sources_of_node, settings).iter_rows(named=True):
+        checks.update(dict.fromkeys(_for_gpu(gpu, settings), gpu["len"]))
+    counts: Counter[tuple[str, str]] = Counter()
+    for check, count in checks.items():
+        counts[check.kind, check.reason] += count
+    alike = defaultdict(list)
+    for check in checks:
+        alike[check.reason, counts[check.kind, check.reason]].append(check)
+    return [
+        Unchecked(
+            kinds=tuple(dict.fromkeys(check.kind for check in group)),
+            reason=reason,
+            gpus=count,
+            metrics=tuple(name for check in group for name in check.metrics),
+        )
+        for (reason, count), group in alike.items()
+    ]
 
 
 def better_command(checks: Sequence[Unchecked]) -> str | None:
@@ -63,8 +72,29 @@ def better_command(checks: Sequence[Unchecked]) -> str | None:
     return f"nvidia-smi --query-gpu={','.join([*_ALWAYS_ASKED, *extra])} --format=csv -l 1 > gpus.csv"
 
 
-def _for_gpu(gpu: Mapping[str, Any], sources: set[str], settings: DetectorSettings) -> Iterator[UnmadeCheck]:
-    columns = {metric.name for metric in GPU_METRICS if gpu[metric.name] is not None} | sources
+def _kinds_of_gpu(
+    gpus: pl.DataFrame, sources_of_node: Mapping[str, set[str]], settings: DetectorSettings
+) -> pl.DataFrame:
+    """GPUs whose logs allow the same checks, with their number in `len`: a fleet has few such kinds."""
+    sources = {node: " ".join(sorted(names)) for node, names in sources_of_node.items()}
+    long_enough_s = max(
+        *_time_needed(settings, set()).values(), *_time_needed(settings, set(_FLAGS_NEEDED)).values()
+    )
+    traits = gpus.select(
+        "reasons_known",
+        pl.col([metric.name for metric in GPU_METRICS]).is_not_null(),
+        sources=pl.col("node").replace_strict(sources, default="", return_dtype=pl.String),
+        span_s=(pl.col("end") - pl.col("start"))
+        .dt.total_seconds()
+        .cast(pl.Float64)
+        .clip(None, long_enough_s),
+    )
+    return traits.group_by(traits.columns, maintain_order=True).len()
+
+
+def _for_gpu(gpu: Mapping[str, Any], settings: DetectorSettings) -> Iterator[UnmadeCheck]:
+    sources = set(gpu["sources"].split())
+    columns = {metric.name for metric in GPU_METRICS if gpu[metric.name]} | sources
     # A log with the flag for the power cap alone says nothing of heat.
     unflagged = {kind for kind, flags in _FLAGS_NEEDED.items() if not gpu["reasons_known"] & flags}
     checks = [check for check in unmade_checks(columns) if check.kind not in unflagged]
@@ -74,9 +104,8 @@ def _for_gpu(gpu: Mapping[str, Any], sources: set[str], settings: DetectorSettin
     for check in checks:
         hint = "; --memory-total supplies it" if check.metrics == ("memory_total_bytes",) else ""
         yield check._replace(reason=check.reason + hint)
-    span_s = (gpu["end"] - gpu["start"]).total_seconds()
     for kind, needed_s in _time_needed(settings, unflagged).items():
-        if span_s < needed_s and kind not in {check.kind for check in checks}:
+        if gpu["span_s"] < needed_s and kind not in {check.kind for check in checks}:
             reason = f"the log is too short: it takes at least {duration(needed_s)}"
             yield UnmadeCheck(kind, reason, ("utilization_pct",))
 

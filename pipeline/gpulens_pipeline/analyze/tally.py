@@ -35,7 +35,8 @@ class Tally:
                 .agg(
                     pl.min("start"),
                     pl.col("reasons_known").bitwise_or(),
-                    pl.exclude("start", "reasons_known").max(),
+                    pl.col("gpu_model").drop_nulls().first(),
+                    pl.exclude("start", "reasons_known", "gpu_model").max(),
                 )
                 .select(self._samples.columns)
             )
@@ -58,7 +59,8 @@ def _of_samples(samples: pl.DataFrame) -> pl.DataFrame:
         pl.col("clock_reasons_known").fill_null(_ALL_REASONS)
     )
     peaks = samples.group_by(GPU).agg(
-        pl.max("gpu_model", "simulated", *measured),
+        pl.col("gpu_model").drop_nulls().first(),
+        pl.max("simulated", *measured),
         start=pl.min("ts"),
         end=pl.max("ts"),
         reasons_known=known.fill_null(0).bitwise_or(),

@@ -21,6 +21,7 @@ _UNITS: dict[str, dict[str, float]] = {
     "°C": {"c": 1, "°c": 1, "degc": 1, "celsius": 1},
     "W": {"w": 1, "watts": 1, "mw": 1e-3, "kw": 1e3},
     "MHz": {"mhz": 1, "hz": 1e-6, "hertz": 1e-6, "khz": 1e-3, "ghz": 1e3},
+    "s": {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "utc": 1},
     "J": {"j": 1, "joules": 1, "mj": 1e-3, "kj": 1e3},
 }
 
@@ -64,7 +65,7 @@ class Field:
 
     @property
     def units(self) -> Mapping[str, float]:
-        return _UNITS.get(unit_of(self.target), {})
+        return _UNITS.get("s" if self.target == "ts" else unit_of(self.target), {})
 
     @property
     def may_be_ratio(self) -> bool:
@@ -137,13 +138,13 @@ def _look_up(name: str, unit: str, vocabulary: Vocabulary) -> Field | None:
     field = vocabulary.get(key(name))
     if field is None and not unit and (found := _TRAILING_UNIT.fullmatch(name)):  # power_draw_w
         field, unit = vocabulary.get(key(found[1])), found[2].lower()
-        if field and not field.units:
+        if field and unit not in field.units:
             return None
     if field is None or (unit and field.target == "gpu"):  # "GPU (%)" is no index
         return None
-    if unit and field.units:
-        return replace(field, name=name, stated_factor=field.units[unit]) if unit in field.units else None
-    return replace(field, name=name)
+    if unit and field.is_reading and field.units and unit not in field.units:
+        return None
+    return replace(field, name=name, stated_factor=field.units.get(unit))
 
 
 def nearest_name(name: str) -> str:

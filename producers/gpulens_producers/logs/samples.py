@@ -36,7 +36,8 @@ def with_times(rows: pl.DataFrame, header: Header, times: TimeReader, source: So
     if rows[columns[-1]].head(100).str.contains(r"\d{4}.*:|^\s*\d{9}").any():
         columns = columns[-1:]  # it has the date too
     rows = rows.with_columns(when=pl.concat_str(pl.col(columns).str.strip_chars(), separator=" "))
-    rows = rows.with_columns(ts=times.read(rows["when"], rows["line"]))
+    unit_s = header.known[columns[-1]].stated_factor or 1
+    rows = rows.with_columns(ts=times.read(rows["when"], rows["line"], unit_s))
     return source.notes.without(rows, rows["ts"].is_null(), UNREADABLE_TIME, "when")
 
 

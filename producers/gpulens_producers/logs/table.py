@@ -13,6 +13,10 @@ from gpulens_producers.logs.options import ReadOptions
 
 HEADER_SEARCH_LINES = 500
 _MAX_HEADER_TRIES = 1000  # for each piece of a file, so that a flood of other text stays quick
+_NUMERIC_CELL = r'(?:^|[,;\t|])[\s"]*-?\d+(?:[^A-Za-z\d]|$)'
+# Scripts often append --query-compute-apps to the same file, and its rows would pass for samples.
+_PROCESS_HEADER = r"(?:^|, )(?:pid|process_name|used_gpu_memory)(?:,| \[MiB\]|$)"
+_PROCESSES = -1  # in place of a header's number
 _SPREADSHEET_ERROR = r"^#(?:N/A|[A-Z/0]+[!?])"
 _DRIVER_TROUBLE = (
     r"^(?:Unable to determine the device handle|NVIDIA-SMI has failed|Failed to initialize NVML)"
@@ -71,7 +75,9 @@ class TableReader:
         lines = lines.with_columns(pl.col("header").forward_fill().fill_null(self._current), is_row=is_row)
         self._current = lines["header"][-1]
         looks_like_row = pl.col("text").str.contains(r"^\W*\d|[,;\t|]")
-        lines = lines.filter("is_row").with_columns(
+        if (lines["header"] == _PROCESSES).any():
+            self._notes.notice("Its lists of processes were skipped.")
+        lines = lines.filter("is_row", pl.col("header") != _PROCESSES).with_columns(
             ordinal=(looks_like_row & pl.col("counted")).cum_sum().cast(pl.Int64) + self._rows_before - 1
         )
         self._rows_before = lines["ordinal"][-1] + 1 if lines.height else self._rows_before
@@ -80,11 +86,11 @@ class TableReader:
     def _header_numbers(self, lines: pl.DataFrame) -> dict[str, int]:
         """The text of each line that is a header or a row of units, with that header's number."""
         text = pl.col("text")
-        # A header has no cell that starts with a digit, which rules out nearly every row at once.
+        # A header has no cell that is a number, which rules out nearly every row at once.
         candidates = (
             lines.select(text, below=text.shift(-1))
-            .filter(~text.str.contains(r'(?:^|[,;\t|])[\s"]*-?\d'))
-            .filter(text.str.normalize("NFKC").str.contains(self._stems))
+            .filter(~text.str.contains(_NUMERIC_CELL))
+            .filter(text.str.normalize("NFKC").str.contains(f"{self._stems}|{_PROCESS_HEADER}"))
             .unique("text", keep="first", maintain_order=True)
         )
         numbers = {}
@@ -96,13 +102,15 @@ class TableReader:
                 numbers[line] = self._headers.setdefault(completed or header, len(self._headers))
                 if completed:
                     numbers[below] = numbers[line]
+            elif re.search(_PROCESS_HEADER, line):
+                numbers[line] = _PROCESSES
         return numbers
 
     def _without_title(self, lines: pl.DataFrame) -> pl.DataFrame:
         """What stands above the first header or row is a title, unless it reads as a row after all."""
         start = pl.col("header").is_not_null()
         if self._given:
-            start |= pl.col("text").str.contains(r'(?:^|[,;\t|])[\s"]*\d')
+            start |= pl.col("text").str.contains(_NUMERIC_CELL)
         first = lines.select(start.arg_true().first()).item() or 0
         return lines.with_columns(counted=pl.int_range(pl.len()) >= first)
 

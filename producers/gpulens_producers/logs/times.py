@@ -101,13 +101,15 @@ class TimeReader:
         self._last_of_day: tuple[int, int] | None = None  # the last time of day, and the day that it was on
         self._recent = pl.Series(dtype=_NAIVE)
 
-    def read(self, cells: pl.Series, lines: pl.Series) -> pl.Series:
-        """The times; null where a cell is not one."""
+    def read(self, cells: pl.Series, lines: pl.Series, unit_s: float = 1) -> pl.Series:
+        """The times; null where a cell is not one. `unit_s` is the unit of elapsed times."""
         cells = cells.str.strip_chars().str.replace_all(",", ".", literal=True)
         if not (self._formats or self._typical_number is not None or self._last_of_day):
             self._choose(cells)
         if self._typical_number is not None:
-            return self._from_numbers(cells.cast(pl.Float64, strict=False), self._typical_number)
+            return self._from_numbers(
+                cells.cast(pl.Float64, strict=False) * unit_s, self._typical_number * unit_s
+            )
         if self._last_of_day:
             return self._from_times_of_day(cells, *self._last_of_day)
         if not self._formats:
@@ -162,7 +164,7 @@ class TimeReader:
         if self._is_serial:
             millis = ((numbers - 25_569) * 86_400_000).round()
             return self._in_utc(_from_micros(millis * 1000).dt.replace_time_zone(None), "")
-        self._source.notes.notice(f"Its times were taken as seconds from {UNDATED_START:%Y-%m-%d}.")
+        self._source.notes.notice(f"Its times were taken as time elapsed since {UNDATED_START:%Y-%m-%d}.")
         return _from_micros(numbers * 1e6 + UNDATED_START_US)
 
     def _from_times_of_day(self, cells: pl.Series, last_us: int, last_day: int) -> pl.Series:
