@@ -9,13 +9,15 @@ from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures,
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.starvation
     in_rhythm = (pl.col("cycles") >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
+    # Slow samples cannot tell a run of luck from a recovery.
+    going_on = (pl.col("recent_wait_pct") >= limits.wait_pct - 5) | (pl.col("moments") <= 2)
     unexplained = ~pl.col("harmed") & (pl.col("explained_share") < 0.2)
     return [
         Rule(
             name="bursts",
             kind="gpu_starvation",
             headline="GPU starvation",
-            when=in_rhythm & unexplained & ~pl.col("serving"),
+            when=in_rhythm & going_on & unexplained & ~pl.col("serving"),
             subject=GPU_AND_RUN,
             group_by="run",
             hold_s=limits.hold_s,

@@ -19,6 +19,10 @@ def test_a_leak_is_announced_with_the_time_left(interval):
     assert finding["start"] < at(240)
 
 
+def test_a_fast_leak_on_a_nearly_empty_card_is_found():
+    assert kinds(gpu_samples=gpu(180, 0.5 + t * 0.174)) == [("gpu_memory_pressure", "critical")]
+
+
 def test_a_leak_that_grows_once_an_epoch_is_found():
     assert kinds(gpu_samples=gpu(2000, 30 + t // 240 * 3)) == [("gpu_memory_pressure", "warning")]
 

@@ -123,6 +123,12 @@ def test_bursts_with_no_known_cause_are_starvation():
     assert finding["evidence"]["wait_pct"] == 80
 
 
+def test_starvation_ends_soon_after_the_gpu_is_fed():
+    (finding,) = findings(gpu_samples=gpu(during(0, 400, BURSTS, 100)))
+    assert at(399) <= finding["end"] < at(420)
+    assert finding["evidence"]["wait_pct"] == pytest.approx(80, abs=3)
+
+
 @pytest.mark.parametrize("interval", [11, 31, 59])
 def test_slow_samples_show_starvation_too(interval):
     samples = trace(interval * 60, interval, gpu=0, utilization_pct=BURSTS)

@@ -4,6 +4,7 @@ import polars as pl
 
 from gpulens_pipeline.event_time import wall_time
 from gpulens_pipeline.features.history import History, before, keep, total
+from gpulens_pipeline.windows import LOADED_PCT
 
 LONGEST_INTERVAL_S = 60
 WARM_UP_WORK_S = 10
@@ -42,8 +43,9 @@ def add_runs(history: History) -> None:
     history.scope("run", another_run)
     history.scope("allocation", pl.col("reallocated"))
 
-    # Loading weights shows some activity too, but memory leaps meanwhile.
-    loading = (used > 1.1 * pl.min_horizontal(low, before("kept_memory_bytes"))).fill_null(False)
+    # Loading weights shows some activity too, but memory leaps meanwhile. A GPU under full load is at work.
+    leaping = used > 1.1 * pl.min_horizontal(low, before("kept_memory_bytes"))
+    loading = leaping.fill_null(False) & (pl.col("activity_pct") < LOADED_PCT).fill_null(True)
     at_work = (pl.col("activity_pct").fill_null(100) >= ACTIVE_PCT) & ~loading
     history.carry(worked_s=total(pl.when(at_work).then("sampled_s"), "allocation"))
     history.add(started=(pl.col("worked_s") > WARM_UP_WORK_S) & pl.col("process_count").ne_missing(0))
