@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import _thread
 import signal
 import threading
 from pathlib import Path
@@ -24,7 +25,8 @@ def stop_signal(duration_s: float | None) -> threading.Event:
     """An event that Ctrl-C, SIGTERM or the end of `duration_s` sets."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        # From a thread, since the handler may interrupt `stop.wait` while it holds the event's lock.
+        signal.signal(number, lambda *_: _thread.start_new_thread(stop.set, ()))
     if duration_s is not None:
         timer = threading.Timer(duration_s, stop.set)
         timer.daemon = True

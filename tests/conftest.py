@@ -13,6 +13,16 @@ from support.broker import Broker, MissingTool, find_jars, find_java
 pytest_plugins = ["support.no_skips"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_machine(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """Keep agents away from this machine's spool, and from the OOM kills that other tests cause."""
+    folder = tmp_path_factory.mktemp("machine")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(folder))
+        patch.setenv("GPULENS_AGENT__KMSG_PATH", str(folder / "no-kernel-log"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def kafka_installed() -> None:
     """For tests that start a broker of their own."""

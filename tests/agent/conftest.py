@@ -12,5 +12,6 @@ def fake(tmp_path: Path) -> FakeSystem:
 
 @pytest.fixture(autouse=True)
 def private_state(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    """Keep the agents of these tests away from this machine's own spool."""
+    """Each of these tests has a spool of its own, and chooses its kernel log."""
+    monkeypatch.delenv("GPULENS_AGENT__KMSG_PATH")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

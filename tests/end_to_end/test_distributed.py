@@ -33,7 +33,6 @@ session_timeout_s = 6
 [agent]
 interval_s = 0.5
 send_interval_s = 1
-kmsg_path = "no-kernel-log"
 
 [worker]
 gather_s = 0.5
