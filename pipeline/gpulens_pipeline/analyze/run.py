@@ -22,6 +22,7 @@ from gpulens_pipeline.analyze.inputs import digest, open_sources, size_of
 from gpulens_pipeline.analyze.tally import Tally, physical_gpus
 from gpulens_pipeline.offline import Diagnosis
 from gpulens_pipeline.stage import Frames
+from gpulens_producers.logs.ahead import ahead
 from gpulens_producers.logs.fields import XID
 from gpulens_producers.logs.gauges import GaugeEvents
 from gpulens_producers.logs.options import ReadOptions
@@ -156,7 +157,7 @@ def _diagnosed(spill: Spill, request: Request, settings: Settings, progress: Pro
     diagnosis, gauges = Diagnosis(settings), GaugeEvents()
     filler = Filler(settings.cluster, request.job, request.memory_bytes)
     done, total = 0, sum(spill.rows.values())
-    for tables in spill.slices(SLICE_ROWS):
+    for tables in ahead(spill.slices(SLICE_ROWS)):
         progress("Diagnosing", done / total)
         done += sum(rows.height for rows in tables.values())
         tables = {table: filler.fill(table, rows) for table, rows in tables.items()}

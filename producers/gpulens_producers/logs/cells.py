@@ -35,7 +35,7 @@ def _spelled_with(mark: str) -> str:
 
 def _dissected(cells: pl.Series) -> pl.DataFrame:
     """Each distinct cell, with its digits and unit, and the decimal marks that would fit the digits."""
-    distinct = cells.drop_nulls().unique().to_frame("cell")
+    distinct = cells.drop_nulls().unique(maintain_order=True).to_frame("cell")
     plain = pl.col("cell").str.normalize("NFKC").str.to_lowercase().str.replace("\u2212", "-")
     return (
         distinct.with_columns(plain=plain.str.strip_chars())
@@ -76,30 +76,23 @@ class NumberReader:
     ) -> Numbers:
         """`factor` scales a bare number; a unit in the cell goes before it, and must be among `units`."""
         # A column holds few distinct cells, so each is read once.
-        distinct = cells.unique().drop_nulls()
+        encoded = cells.fill_null("").to_arrow(compat_level=pl.CompatLevel.newest()).dictionary_encode()
+        distinct, places = pl.Series(encoded.dictionary), pl.Series(encoded.indices)
         values = distinct.str.strip_chars().cast(pl.Float64, strict=False) * factor
         is_bare = values.is_not_null()
         if self._mark != ".":
             is_bare &= ~distinct.str.strip_chars().str.contains(_EITHER_WAY)
-        table = pl.DataFrame({"cell": distinct, "value": values}).filter(is_bare)
-        unreadable = distinct.clear()
-        if not is_bare.all():
-            others = _dissected(distinct.filter(~is_bare))
-            others = others.with_columns(
-                value=_value(self._mark_for(others, cells, lines), factor, units or {})
+        unreadable = ~is_bare
+        if unreadable.any():
+            others = _dissected(distinct.filter(unreadable))
+            others = others.select(
+                value=_value(self._mark_for(others, cells, lines), factor, units or {}),
+                unknown=pl.col("plain").str.contains(UNKNOWN),
             )
-            unreadable = others.filter(pl.col("value").is_null(), ~pl.col("plain").str.contains(UNKNOWN))[
-                "cell"
-            ]
-            table = pl.concat([table, others.select(table.columns)])
-        return Numbers(
-            cells.replace_strict(
-                table["cell"], table["value"].fill_nan(None), default=None, return_dtype=pl.Float64
-            ),
-            cells.is_in(unreadable.implode()).fill_null(False)
-            if unreadable.len()
-            else cells.is_null() & False,
-        )
+            where = unreadable.arg_true()
+            values = values.scatter(where, others["value"])
+            unreadable = unreadable.scatter(where, others["value"].is_null() & ~others["unknown"])
+        return Numbers(values.fill_nan(None).gather(places), unreadable.gather(places))
 
     def _mark_for(self, table: pl.DataFrame, cells: pl.Series, lines: pl.Series) -> str:
         doubtful = table.filter(pl.col("digits").str.contains(_EITHER_WAY))["cell"]

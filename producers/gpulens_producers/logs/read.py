@@ -85,7 +85,10 @@ def _as_samples(frames: Iterator[pl.DataFrame]) -> Tables:
 
 
 def _first_lines(head: str) -> list[str]:
-    lines = (line.strip(" \ufeff") for line in re.split(r"[\r\n]+", without_colours(head)))
+    lines = (
+        line.strip(" \ufeff")
+        for line in re.split(r"[\r\n]+", without_colours(head), maxsplit=10_000)[:10_000]
+    )
     return [line for line in lines if line.strip() and len(line) <= MAX_LINE_CHARS][:HEADER_SEARCH_LINES]
 
 

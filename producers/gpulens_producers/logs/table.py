@@ -116,16 +116,24 @@ class TableReader:
 
     def _cells(self, header: Header, rows: pl.DataFrame) -> pl.DataFrame:
         has_quotes = rows["text"].str.contains('"', literal=True).any()
-        separators = rows["text"].str.count_matches(header.separator, literal=True)
-        if has_quotes or (separators != len(header.names) - 1).any() or header.width == 1:
-            troubled = rows["text"].str.contains(_DRIVER_TROUBLE)
-            rows = self._notes.without(rows, troubled, "nvidia-smi could not reach a GPU or the driver")
-            reason = f"not the {header.width} cells that the header names"
-            rows = self._notes.without(rows, ~rows["text"].str.contains(_row_pattern(header)), reason)
-        if rows.is_empty():
-            return rows
-        cells = (_split_quoted if has_quotes else _split)(rows["text"], header)
-        return self._without_cut_cell(header, rows.hstack(cells))
+        cells = None if has_quotes or header.width == 1 else _split(rows["text"], header)
+        last, beyond = cell_column(header.width - 1), cell_column(header.width)
+        if cells is None or cells[last].has_nulls() or cells[beyond].count():
+            whole = self._well_formed(header, rows)
+            if whole.is_empty():
+                return whole
+            if cells is None:
+                cells = (_split_quoted if has_quotes else _split)(whole["text"], header)
+            else:
+                cells = cells.filter(rows["line"].is_in(whole["line"].implode()))
+            rows = whole
+        return self._without_cut_cell(header, rows.hstack(cells.select(list(header.known))))
+
+    def _well_formed(self, header: Header, rows: pl.DataFrame) -> pl.DataFrame:
+        troubled = rows["text"].str.contains(_DRIVER_TROUBLE)
+        rows = self._notes.without(rows, troubled, "nvidia-smi could not reach a GPU or the driver")
+        reason = f"not the {header.width} cells that the header names"
+        return self._notes.without(rows, ~rows["text"].str.contains(_row_pattern(header)), reason)
 
     def _without_cut_cell(self, header: Header, rows: pl.DataFrame) -> pl.DataFrame:
         """A last cell that may have been cut short must not pass for a smaller number or another name."""
@@ -159,10 +167,9 @@ def _row_pattern(header: Header) -> str:
 
 
 def _split(texts: pl.Series, header: Header) -> pl.DataFrame:
-    cells = texts.str.split_exact(header.separator, header.width - 1).struct.unnest()
-    return cells.rename(dict(zip(cells.columns, map(cell_column, range(header.width)), strict=True))).select(
-        list(header.known)
-    )
+    """One more column than the header names; a cell that a line lacks is null."""
+    names = [cell_column(number) for number in range(header.width + 1)]
+    return texts.str.split_exact(header.separator, header.width).struct.rename_fields(names).struct.unnest()
 
 
 def _split_quoted(texts: pl.Series, header: Header) -> pl.DataFrame:
