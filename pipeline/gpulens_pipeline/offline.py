@@ -31,17 +31,18 @@ class Diagnosis:
         Calls come in time order and never split one timestamp. Any column but `ts`, `cluster` and `node`
         may be missing.
         """
-        tables = {table: _complete(rows, table) for table, rows in tables.items() if rows.height}
+        window_ms = self._settings.pipeline.window_s * 1000
+        tables = {table: _complete(rows, table, window_ms) for table, rows in tables.items() if rows.height}
         if not tables:
             return {}
         moment = [*NODE, "clock_ms"]
-        clock = (
-            pl.concat(rows.select(moment) for rows in tables.values())
-            .unique(maintain_order=True)
-            .sort("clock_ms", maintain_order=True)
-            .with_columns(seq=pl.int_range(pl.len()))
+        moments = pl.concat(
+            rows.group_by(moment).agg(last_ms=pl.max("ts").dt.epoch("ms")) for rows in tables.values()
         )
-        for cluster, node, last_ms in clock.group_by(NODE).agg(pl.max("clock_ms")).iter_rows():
+        clock = (
+            moments.select(moment).unique().sort("clock_ms", *NODE).with_columns(seq=pl.int_range(pl.len()))
+        )
+        for cluster, node, last_ms in moments.group_by(NODE).agg(pl.max("last_ms")).sort(NODE).iter_rows():
             self._last_ms[cluster, node] = last_ms
         numbered = {
             table: rows.join(clock, on=moment, maintain_order="left").drop("clock_ms")
@@ -81,9 +82,11 @@ class Diagnosis:
         return verdict
 
 
-def _complete(rows: pl.DataFrame, table: str) -> pl.DataFrame:
+def _complete(rows: pl.DataFrame, table: str, window_ms: int) -> pl.DataFrame:
     labels = {name: SCHEMAS[table][name] for name in LABELS[table] if name in rows}
     simulated = pl.col("simulated").fill_null(False) if "simulated" in rows else pl.lit(False)
+    # Sorted samples are never late, so a window's can arrive together. Events keep their own moments.
+    step_ms = 1 if table == "events" else window_ms
     return rows.cast({"ts": TIME, **labels}).with_columns(  # type: ignore[dict-item]
-        clock_ms=pl.col("ts").dt.epoch("ms"), simulated=simulated
+        clock_ms=pl.col("ts").dt.epoch("ms") // step_ms * step_ms, simulated=simulated
     )
