@@ -5,6 +5,7 @@ from typing import cast
 
 import polars as pl
 
+from gpulens_producers.logs.cut import is_whole_value
 from gpulens_producers.logs.dcgm import Readings, parse_labels
 from gpulens_producers.logs.source import Source
 from gpulens_producers.logs.times import UNREADABLE_TIME, epoch_times
@@ -25,7 +26,7 @@ def read_scrape(source: Source, readings: Readings) -> int:
         rows = notes.without(rows, ~rows["text"].str.contains(_SHAPE), "not a metric with a value")
         rows = _parts(rows)
         rows = notes.without(rows, rows["value"].is_null(), "a value that is not a number")
-        if rows.height and rows["cut"][-1] and rows["stamp"][-1] is None:
+        if rows.height and rows["cut"][-1] and rows["stamp"][-1] is None and not _ends_whole(rows):
             notes.cut_value(rows["line"][-1])
             rows = rows.with_columns(pl.when(~pl.col("cut")).then("value"))
         rows = rows.with_columns(pl.col("value").fill_nan(None))
@@ -34,6 +35,10 @@ def read_scrape(source: Source, readings: Readings) -> int:
             rows = notes.without(rows, rows["ts"].is_null(), UNREADABLE_TIME)
         count += readings.add(source, rows, parse_labels)
     return count
+
+
+def _ends_whole(rows: pl.DataFrame) -> bool:
+    return is_whole_value(rows.filter(name=rows["name"][-1])["tail"])
 
 
 def _parts(rows: pl.DataFrame) -> pl.DataFrame:

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
+from gpulens_producers.logs.cut import is_whole_label, is_whole_value
 from gpulens_producers.logs.fields import COMMON, Vocabulary, key
 from gpulens_producers.logs.header import Header, cell_column, given_header, parse_header, with_units
 from gpulens_producers.logs.notes import Notes
 from gpulens_producers.logs.options import ReadOptions
+from gpulens_producers.logs.units import highest_cell
 
 HEADER_SEARCH_LINES = 500
 _MAX_HEADER_TRIES = 1000  # for each piece of a file, so that a flood of other text stays quick
@@ -21,7 +23,6 @@ _SPREADSHEET_ERROR = r"^#(?:N/A|[A-Z/0]+[!?])"
 _DRIVER_TROUBLE = (
     r"^(?:Unable to determine the device handle|NVIDIA-SMI has failed|Failed to initialize NVML)"
 )
-_BARE_NUMBER = re.compile(r"(?i)[-+]?(?:0x[0-9a-f]*|[\d.,'\s]*(?:e[-+]?\d*)?)")
 
 
 def first_header(texts: list[str], options: ReadOptions, vocabulary: Vocabulary = COMMON) -> Header | None:
@@ -141,23 +142,19 @@ class TableReader:
         field = header.known.get(column)
         if field is None or not rows["cut"][-1] or rows["text"][-1].endswith(('"', header.separator)):
             return rows
-        if not (field.is_reading or field.target == "value"):
-            lengths = rows[column].str.len_chars()
-            shorter = rows["cut"] & (lengths < lengths.tail(64).max())
-            return self._notes.without(rows, shorter.fill_null(False), "cut short")
-        cells = rows[column].tail(64).str.strip_chars()
-        if not _BARE_NUMBER.fullmatch(cells[-1] or "") or _has_fixed_width(cells):
+        if field.is_reading:
+            is_whole = is_whole_value(rows[column], highest_cell(field))
+        elif field.target == "value" and header.is_long:
+            metric = rows[header.columns("metric")[0]]
+            is_whole = is_whole_value(rows[column].filter(metric.eq_missing(metric[-1])))
+        elif is_whole_label(rows[column]):
+            return rows
+        else:
+            return self._notes.without(rows, rows["cut"], "cut short")
+        if is_whole:
             return rows
         self._notes.cut_value(rows["line"][-1])
         return rows.with_columns(pl.when(~pl.col("cut")).then(column))
-
-
-def _has_fixed_width(cells: pl.Series) -> bool:
-    """Whether all have as many decimals, or hex digits: then the last is as whole as the others."""
-    widths = cells.str.extract(r"(?:^0x|[.,])([0-9A-Fa-f]+)$").str.len_chars()
-    return (
-        cells.len() >= 4 and not widths.has_nulls() and widths.n_unique() == 1 and widths[0] != 3
-    )  # thousands
 
 
 def _row_pattern(header: Header) -> str:

@@ -1,5 +1,7 @@
 """Units that a log leaves open, or states wrongly."""
 
+import math
+
 import polars as pl
 
 from gpulens_core.errors import UserError
@@ -8,6 +10,12 @@ from gpulens_producers.logs.fields import Field, key
 from gpulens_producers.logs.notes import Notes
 
 _RANGES = {metric.name: metric.range for metric in GPU_METRICS}
+
+
+def highest_cell(field: Field) -> float:
+    """The largest possible value, in the smaller of the units that its cells may be in."""
+    _, highest = _RANGES.get(field.target, (0, math.inf))
+    return highest / min(field.factor, field.stated_factor or field.factor)
 
 
 def believed_factor(field: Field, cells: pl.Series, notes: Notes) -> float:
