@@ -58,7 +58,6 @@ class Consumer:
                     retry_s = 0.0
 
     def _turn(self) -> None:
-        self._each(Partition.flush)
         self._take_in(_POLL_S)
         if self._role.topic == "samples":
             self._tick()
@@ -87,6 +86,7 @@ class Consumer:
 
     def _take_in(self, timeout_s: float) -> bool:
         """Hand the next records to their partitions, and say whether there were any."""
+        self._each(Partition.flush)
         subscription = self._subscription = self._subscription or self._transport.subscribe(self._role.topic)
         self._resume(subscription)
         batches: dict[int, list[Record]] = defaultdict(list)
@@ -111,7 +111,7 @@ class Consumer:
                 held = self._held[index] = Partition(self._role, self._transport, lanes[index], index)
                 if self._transport.replayable:
                     log.info("Took %s at offset %d.", held.label, held.committed)
-            subscription.seek(index, held.offset)
+            held.seek(subscription, index)
 
     def _lanes(self) -> list[Lane]:
         topic, transport = self._role.topic, self._transport
@@ -123,6 +123,7 @@ class Consumer:
             self._tick_at = time.monotonic() + self._role.settings.tick_interval_s
 
     def _each(self, action: Callable[[Partition], None]) -> None:
+        self._store.check_present()
         for index, partition in list(self._held.items()):
             try:
                 action(partition)

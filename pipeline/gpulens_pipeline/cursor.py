@@ -11,8 +11,9 @@ log = logging.getLogger(__name__)
 class Cursor:
     """Reads on from a snapshot's `offset`. The store has the output of all records before `committed`."""
 
-    def __init__(self, label: str, offset: int, committed: int) -> None:
+    def __init__(self, label: str, offset: int, committed: int, newest_us: int) -> None:
         self.offset = offset
+        self.newest_us = newest_us  # the latest arrival that any owner has read
         self.replay_had_holes = False
         self._label = label
         self._committed = committed
@@ -25,6 +26,12 @@ class Cursor:
                 self._note_hole(record.offset)
             (self._replayed if record.offset < self._committed else self._new).append(record)
             self.offset = record.offset + 1
+            self.newest_us = max(self.newest_us, record.arrived_us)
+
+    def rewind(self, offset: int) -> None:
+        """The log has other records from `offset` on than those that were read."""
+        self.replay_had_holes |= self.offset < self._committed and offset < self._committed
+        self.offset, self._committed = min(self.offset, offset), min(self._committed, offset)
 
     def take(self) -> tuple[list[Record], list[Record]]:
         """The replayed records and, after them, the new ones."""

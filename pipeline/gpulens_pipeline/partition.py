@@ -10,9 +10,9 @@ import polars as pl
 from gpulens_core.settings.worker import WorkerSettings
 from gpulens_core.store import attachments, disk
 from gpulens_core.store.commit import add_tables
-from gpulens_core.store.lane import Commit, Draft, Lane, Snapshot
+from gpulens_core.store.lane import Commit, CommitLost, Draft, Lane, Snapshot
 from gpulens_core.tables import SCHEMAS, conform
-from gpulens_core.transport.base import MessagesRefused, Outgoing, Record, Topic, Transport
+from gpulens_core.transport.base import MessagesRefused, Outgoing, Record, Subscription, Topic, Transport
 from gpulens_pipeline.cadence import Cadence
 from gpulens_pipeline.cursor import Cursor
 from gpulens_pipeline.stage import Drained, Frames, Stage, Stamp
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 # A queue in memory acknowledges what a crash then loses, so keep more than the cluster stage can lag by.
 _SUMMARIES_KEPT_WITHOUT_BROKER = 32
+_UNREPLAYED_KEPT = 1000  # commits, by when a message or silence has long closed each node's old windows
 _WINDOW_KEY = ("ts", "cluster", "node", "gpu", "gpu_uuid")
 
 
@@ -40,6 +41,7 @@ class _Pending:
 
     stamp: Stamp
     offset: int
+    newest_us: int
     drained: Drained
     state: Frames | None
     staged: tuple[Draft, Snapshot | None] | None = None
@@ -55,13 +57,14 @@ class Partition:
         self._last, state = _recover(lane)
         self.committed = self._last.offset
         self._saved = self._last.snapshot.offset if self._last.snapshot else self.committed
-        self._cursor = Cursor(self.label, self._saved, self.committed)
+        self._cursor = Cursor(self.label, self._saved, self.committed, self._last.newest_us)
         self._replayed_commits = range(
             self._last.snapshot.number + 1 if self._last.snapshot else 1, self._last.number + 1
         )
         self._stage = role.make_stage(state)
         self._cadence = Cadence(role.settings)
         self._consumed = self._saved
+        self._rewound = False  # since the last snapshot, from which no replay leads to this state
         self._pending: _Pending | None = None
         self._outbox = attachments.read_summaries(lane)
 
@@ -73,6 +76,19 @@ class Partition:
     def is_current(self) -> bool:
         """Whether nobody else has committed since."""
         return not self.lane.has(self._last.number + 1)
+
+    def seek(self, subscription: Subscription, index: int) -> None:
+        """Read on. If the broker has lost the end of its log, go back to the records that replace it."""
+        read_to, newest_us = max(self.offset, self.committed), self._cursor.newest_us
+        if newest_us and (unread := subscription.first_unread(index, read_to, newest_us)) < read_to:
+            self._step()
+            self._cursor.rewind(unread)
+            self._consumed, self.committed, self._rewound = self.offset, min(self.committed, unread), True
+            log.warning(
+                f"{self.label}: Kafka has lost the end of its log, from offset {unread}, and reading goes on "
+                "from there. What it lost unread is missing. Three replicas guard against this."
+            )
+        subscription.seek(index, self.offset)
 
     def gather(self, records: Sequence[Record], now: float) -> None:
         self._cursor.add(records)
@@ -87,7 +103,7 @@ class Partition:
             return
         stage, always_save = self._stage, self._role.eager or not self._transport.replayable
         unsaved = self._consumed != self._saved
-        save = unsaved and (self._last.snapshot is None or self._cadence.snapshot_due(now))
+        save = self._rewound or (unsaved and (self._last.snapshot is None or self._cadence.snapshot_due(now)))
         # Without a broker a summary can be read only once, so one that gave no output counts too.
         unrepeatable = self._role.eager and not self._transport.replayable and unsaved
         waiting = stage.has_output or unrepeatable
@@ -101,7 +117,7 @@ class Partition:
         """Commit everything with the state, so that the next owner has nothing to replay."""
         self.flush()
         self._step()
-        if self._consumed >= self.committed and self._consumed != self._saved:
+        if self._consumed >= self.committed and (self._rewound or self._consumed != self._saved):
             self._commit(save=True)
 
     def _step(self) -> None:
@@ -118,7 +134,8 @@ class Partition:
         time_us = max(time.time_ns() // 1000, self._last.time_us + 1)
         stamp = Stamp(self.lane.name, self._last.number + 1, time_us)
         drained = self._stage.drain(stamp)
-        self._pending = _Pending(stamp, self._consumed, drained, self._stage.state() if save else None)
+        state = self._stage.state() if save else None
+        self._pending = _Pending(stamp, self._consumed, self._cursor.newest_us, drained, state)
         self.flush()
 
     def flush(self) -> None:
@@ -126,10 +143,16 @@ class Partition:
         if pending := self._pending:
             pending.staged = pending.staged or self._stage_files(pending)
             draft, snapshot = pending.staged
-            self._last = draft.commit(pending.stamp.time_us, pending.offset, snapshot)
+            self._last = draft.commit(
+                pending.stamp.time_us,
+                pending.offset,
+                snapshot,
+                newest_us=pending.newest_us,
+                unreplayed=self._unreplayed(),
+            )
             self._pending, self.committed = None, pending.offset
             if pending.state is not None:
-                self._saved = pending.offset
+                self._saved, self._rewound = pending.offset, False
             if pending.drained.summary is not None:
                 self._outbox.append(pending.drained.summary)
             kept = 1 if self._transport.replayable else _SUMMARIES_KEPT_WITHOUT_BROKER
@@ -142,6 +165,8 @@ class Partition:
             self._outbox = []
 
     def _stage_files(self, pending: _Pending) -> tuple[Draft, Snapshot | None]:
+        if self._last.number and not self.lane.has(self._last.number):  # the store was replaced
+            raise CommitLost
         draft, snapshot = Draft(self.lane, pending.stamp.number), self._last.snapshot
         try:
             add_tables(draft, self._without_stored_windows(pending.drained.tables))
@@ -154,12 +179,17 @@ class Partition:
             raise
         return draft, snapshot
 
+    def _unreplayed(self) -> tuple[int, ...]:
+        """The commits that a replay could not repeat, this owner's or an earlier one's: Kafka had a hole."""
+        numbers = {*self._last.unreplayed, *(self._replayed_commits if self._cursor.replay_had_holes else ())}
+        return tuple(sorted(number for number in numbers if number > self._last.number - _UNREPLAYED_KEPT))
+
     def _without_stored_windows(self, tables: Frames) -> Frames:
-        """When retention has eaten into the replay, the state holds windows that were committed since."""
+        """After a replay with a hole, the state holds windows that were committed since."""
         features = tables.get("features")
-        if not self._cursor.replay_had_holes or features is None or features.is_empty():
+        if not (unreplayed := self._unreplayed()) or features is None or features.is_empty():
             return tables
-        commits = filter(None, map(self.lane.read, self._replayed_commits))
+        commits = filter(None, map(self.lane.read, unreplayed))
         paths = [
             self.lane.root / path for each in commits for path in each.files if path.startswith("features/")
         ]

@@ -1,5 +1,6 @@
 """A replayable transport in a folder: it outlives a killed worker, and has no group to wait for."""
 
+import os
 import struct
 import time
 import zlib
@@ -42,6 +43,12 @@ class FileTransport:
 
     def logs(self, topic: Topic) -> list[list[Record]]:
         return [self._read(topic, index) for index in range(self.partitions(topic))]
+
+    def lose_tail(self, topic: Topic, kept: int) -> None:
+        """Of partition 0, as in a power cut. A reader has to seek again."""
+        size = sum(_HEADER.size + len(record.value) for record in self._read(topic, 0)[:kept])
+        os.truncate(self._path(topic, 0), size)
+        self.positions.pop((topic, 0), None)
 
     def has_read(self, topic: Topic) -> bool:
         return all(self.positions.get((topic, i)) == len(log) for i, log in enumerate(self.logs(topic)))
@@ -92,6 +99,10 @@ class _Subscription:
 
     def awaiting_seek(self) -> frozenset[int]:
         return frozenset(i for i in self.assigned() if (self._topic, i) not in self._transport.positions)
+
+    def first_unread(self, partition: int, offset: int, newest_us: int) -> int:
+        log = self._transport.logs(self._topic)[partition]
+        return min(offset, len(log), *(record.offset for record in log if record.arrived_us > newest_us))
 
     def seek(self, partition: int, offset: int) -> None:
         self._transport.positions[self._topic, partition] = offset

@@ -1,6 +1,5 @@
 """The topics that gpulens makes, and those that an administrator made for it."""
 
-import logging
 import random
 
 import pytest
@@ -10,7 +9,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from gpulens_core.errors import UserError
 from gpulens_core.transport.base import MessagesRefused, Outgoing, TransportUnavailable
 from gpulens_core.transport.kafka_topics import read_config
-from support.subscriptions import join, numbered, publish_when_possible, read, values, wait_until
+from support.subscriptions import join, numbered, publish_when_possible, read, until, values, wait_until
 
 BROKER_CLOCK = {"message.timestamp.type": "LogAppendTime"}
 
@@ -134,12 +133,14 @@ def test_an_offset_that_retention_removed_gives_the_oldest_record(connect, admin
     assert [record.offset for record in read(transport.subscribe("samples"), 3, start=2)] == [7, 8, 9]
 
 
-def test_an_offset_past_the_end_never_gives_earlier_records(connect, caplog):
-    caplog.set_level(logging.WARNING)
+def test_an_offset_past_the_end_gives_no_earlier_records_but_asks_for_another_seek(connect):
     transport = connect(partitions=1)
     transport.publish("samples", numbered(range(3)))
     subscription = join(transport.subscribe("samples"))
     subscription.seek(0, 5)
-    wait_until(lambda: "Kafka has lost messages" in caplog.text, "the warning")
+    for _ in until(subscription.awaiting_seek, "the reader to notice"):
+        assert subscription.poll(0.1) == []
+    newest_us = read(subscription, 3)[-1].arrived_us
+    assert [subscription.first_unread(0, offset, newest_us) for offset in (2, 3, 5)] == [2, 3, 3]
     transport.publish("samples", numbered(range(3, 7)))
-    assert [record.offset for record in read(subscription, 2)] == [5, 6]
+    assert [subscription.first_unread(0, offset, newest_us) for offset in (2, 3, 5)] == [2, 3, 3]

@@ -1,5 +1,6 @@
 """Killed and paused workers, with the real stages, leave the same store as an undisturbed one."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from gpulens_core.transport.local import LocalTransport
 from gpulens_pipeline.worker import run_pipeline
 from gpulens_producers.simulator import Fault, Scenario, Simulator
 from support.file_transport import FileTransport
+from support.subscriptions import publish_when_possible
 from support.toy_stages import HASTY
 from support.trapped_worker import Plan, Trap, killed_before, start
 from support.workers import plain_glob, running, wait_until
@@ -156,6 +158,28 @@ def test_a_paused_worker_that_wakes_without_its_partitions_changes_nothing(
     assert_same(store, undisturbed)
     if loses:
         assert "Another worker committed" in log.read_text()
+
+
+def test_a_broker_that_loses_its_tail_in_a_power_cut_costs_no_later_sample(
+    ticks, undisturbed, cluster, broker
+):
+    settings, transport, store = cluster
+    publish(transport, ticks[:20])
+    segments = (broker.log.parent / "data").glob(f"{settings.kafka.topic_prefix}.samples-*/*.log")
+    synced = {segment: segment.stat().st_size for segment in segments}
+    with running(partial(run_pipeline, settings, transport, store)):
+        publish(transport, ticks[20:60])
+        wait_until(lambda: has_ticks(store, 60))
+        wait_until(lambda: "hardware_fault" in contents(store, "findings")["kind"])
+        broker.stop(kill=True)
+        for segment, size in synced.items():
+            os.truncate(segment, size)
+        broker.start()
+        publish_when_possible(transport, [message for tick in ticks[60:] for message in tick])
+        wait_until(lambda: has_ticks(store, 144))
+    for table in ("gpu_samples", "host_samples"):
+        assert_frame_equal(contents(store, table), undisturbed[table])
+    assert not contents(store, "features").select("ts", "gpu_uuid").is_duplicated().any()
 
 
 def is_stopped(child):

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import shutil
 import threading
 import time
 from dataclasses import replace
@@ -198,6 +199,61 @@ def test_what_retention_removed_is_logged_and_no_row_repeats(store, log, caplog,
     windows = [int(job.partition(":")[0]) for job in stored(store.root)["features"]]
     assert windows == ([0, 1, 3] if lost else [0, 1, 2, 3])
     assert [lost in line for line in warnings(caplog)] == ([True] if lost else [])
+
+
+@pytest.mark.parametrize("regrown", [False, True], ids=["still short", "regrown"])
+@pytest.mark.parametrize("kept", [2, 6], ids=["before the snapshot", "after the snapshot"])
+def test_what_replaces_a_lost_tail_is_stored_once_by_any_later_owner(store, log, caplog, kept, regrown):
+    log.publish("samples", [], now_us=1)
+    crash_with_work_to_replay(log, store)
+    log.lose_tail("samples", kept)
+    log.publish("samples", numbers(range(8, 16) if regrown else []), now_us=2)
+    with worker(log, store):
+        wait_until(lambda: warnings(caplog))
+    log.publish("samples", numbers(range(16 if regrown else 8, 20)))
+    commit(take(log, store), log, [])  # one more owner, which crashes
+    run_until_stored(log, store, 20)
+    assert stored(store.root)["gpu_samples"] == list(range(20))
+    assert [job.partition(":")[0] for job in stored(store.root)["features"]] == list("012345")
+    assert [f"lost the end of its log, from offset {kept}" in line for line in warnings(caplog)] == [True]
+
+
+@pytest.mark.parametrize("topic", ["samples", "summaries"])
+def test_a_running_worker_keeps_what_it_read_of_a_lost_tail(store, log, topic):
+    log.publish("samples", numbers(range(4)), now_us=1)
+    with worker(log, store):
+        wait_until(lambda: stored(store.root) == expected(4))
+        log.lose_tail(topic, 0)
+        log.publish("samples", numbers(range(4, 12)), now_us=2)
+        wait_until(lambda: stored(store.root) == expected(12))
+
+
+def test_a_brokers_clock_set_back_is_no_lost_tail(store, log, monkeypatch, caplog):
+    for values, now_us in ((range(4), 9), (range(4, 8), 1), (range(8, 12), 2)):
+        monkeypatch.setattr(log, "_now_us", now_us)
+        log.publish("samples", numbers(values))
+        run_until_stored(log, store, values.stop)
+    assert (stored(store.root), warnings(caplog)) == (expected(12), [])
+
+
+@pytest.mark.parametrize("replayable", [True, False])
+def test_a_store_that_is_taken_away_ends_the_worker_and_is_not_half_made_anew(store, log, replayable):
+    transport = log if replayable else LocalTransport()
+    transport.publish("samples", numbers(range(4)))
+    with pytest.raises(UserError, match="deleted, moved or unmounted"), worker(transport, store) as outcome:  # noqa: PT012
+        wait_until(lambda: stored(store.root) == expected(4) and not list(stagings(store.root)))
+        store.root.rename(store.root.with_name("moved"))
+        transport.publish("samples", numbers(range(4, 8)))
+        wait_until(outcome.done)
+    assert not store.root.exists()
+
+
+def test_an_owner_does_not_commit_into_a_store_that_has_replaced_its_own(store, log):
+    commit(partition := take(log, store), log, range(4))
+    shutil.rmtree(store.root)
+    Store.create(str(store.root))
+    with pytest.raises(CommitLost):
+        commit(partition, log, range(4, 8))
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-30], lambda data: data[:60] + b"?" * 9 + data[69:]])

@@ -45,7 +45,9 @@ class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
     time_us: int
     files: tuple[StorePath, ...] = ()
     offset: int = 0  # the first record of the partition that is not in the store yet
+    newest_us: int = 0  # the latest arrival among the records read
     snapshot: Snapshot | None = None
+    unreplayed: tuple[int, ...] = ()  # commits whose windows the state may close a second time
     abandons: bool = False  # it only takes the number from a writer that seems dead
 
 
@@ -151,12 +153,21 @@ class Draft:
         self.add(lane.root / table / f"date={date}" / name, data)
 
     def commit(
-        self, time_us: int, offset: int = 0, snapshot: Snapshot | None = None, *, abandons: bool = False
+        self,
+        time_us: int,
+        offset: int = 0,
+        snapshot: Snapshot | None = None,
+        *,
+        newest_us: int = 0,
+        unreplayed: tuple[int, ...] = (),
+        abandons: bool = False,
     ) -> Commit:
         """After an OSError the record may exist: call this again, and never `discard`."""
         staging, lane = self.staging, self.staging.lane
         files = tuple(self._targets)
-        commit = Commit(staging.number, staging.token, time_us, files, offset, snapshot, abandons)
+        commit = Commit(
+            staging.number, staging.token, time_us, files, offset, newest_us, snapshot, unreplayed, abandons
+        )
         if all(disk.exists(staging.path(index)) for index in range(len(files))):
             with suppress(FileNotFoundError):  # the winner has just removed the staging folder
                 disk.create(lane.record_path(commit.number), msgspec.json.encode(commit), staging.folder)

@@ -145,6 +145,14 @@ class Store:
                 raise UserError(f"Cannot lock the store in {self.root}: {error.strerror}.") from error
             yield
 
+    def check_present(self) -> None:
+        """A writer that went on would fill a new folder with files that no reader accepts as a store."""
+        if not disk.exists(_format_path(self.root)):
+            raise UserError(
+                f"The store in {self.root} was deleted, moved or unmounted while in use. "
+                "Put it back, or start again to make a new one."
+            )
+
     def check_writable(self, *, allow_full: bool = False) -> None:
         """Try what a commit does."""
         probe = self.root / BOOKS / "staging" / f"{time.time_ns()}.tmp"

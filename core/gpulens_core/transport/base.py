@@ -41,7 +41,13 @@ class Subscription(Protocol):
         """The partitions that this member held at the last poll."""
 
     def awaiting_seek(self) -> frozenset[int]:
-        """Those of them that were assigned, or lost and assigned again, since their last `seek`."""
+        """Those of them that were assigned anew, or whose log lost its end, since their last `seek`."""
+
+    def first_unread(self, partition: int, offset: int, newest_us: int) -> int:
+        """`offset`, unless the log has lost its end: then where the records that replace it begin.
+
+        The caller has read up to `offset`, and none of that arrived after `newest_us`.
+        """
 
     def seek(self, partition: int, offset: int) -> None:
         """Read on from `offset`, or from the oldest record if retention has removed that one."""

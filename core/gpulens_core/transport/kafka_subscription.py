@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition, errors
@@ -13,7 +14,7 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, T
 from gpulens_core.errors import UserError
 from gpulens_core.transport.base import Record, TransportUnavailable
 from gpulens_core.transport.kafka_connection import OLDEST_BROKER, Connection, Network
-from gpulens_core.transport.kafka_topics import TopicInfo
+from gpulens_core.transport.kafka_topics import TopicInfo, first_after
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ class KafkaSubscription:
 
     def __init__(self, connection: Connection, topic: TopicInfo, look_up: Callable[[], TopicInfo]) -> None:
         self._connection = connection
+        self._topic_name = topic.name
         self._claims = _Claims()
         self._seen: dict[int, _Claim] = {}  # as of the last poll
         self._thread = threading.Thread(target=self._run, args=(topic, look_up), name=topic.name, daemon=True)
@@ -86,6 +88,10 @@ class KafkaSubscription:
 
     def awaiting_seek(self) -> frozenset[int]:
         return frozenset(partition for partition, claim in self._seen.items() if claim.next_offset is None)
+
+    def first_unread(self, partition: int, offset: int, newest_us: int) -> int:
+        ask = partial(first_after, name=self._topic_name, partition=partition, time_ms=newest_us // 1000)
+        return min(offset, self._connection.administer(ask))
 
     def seek(self, partition: int, offset: int) -> None:
         with self._claims.changed:
@@ -136,7 +142,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._heard_at = time.monotonic()
         self._topic_seen = self._topic_changed = False
         self._generation: int | None = None
-        self._said: set[str] = set()
+        self._warned_of_clock = False
         self._network = Network()
         self._consumer = KafkaConsumer(
             **connection.options(self._network),
@@ -229,28 +235,22 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             claim = self._claims.held.get(partition.partition)
             if claim is None or claim.next_offset is None or claim.must_seek:
                 return
+            if batch[0].offset < claim.next_offset:  # the client found the log cut short, and went back
+                self._consumer.pause(partition)
+                self._claims.replace(self._claims.held | {partition.partition: _Claim()})
+                return
             records = [
                 Record(each.partition, each.offset, each.timestamp * 1000, each.value or b"")
                 for each in batch
-                if each.offset >= claim.next_offset
             ]
-            if records:
-                claim.next_offset = records[-1].offset + 1
-                claim.records += records
-                self._claims.waiting_bytes += sum(len(record.value) + 128 for record in records)
-                self._claims.changed.notify_all()
-            else:
-                self._warn_once(
-                    f"Partition {partition.partition} of {partition.topic} ends before offset "
-                    f"{claim.next_offset}: Kafka has lost messages. New ones are skipped up to that offset."
-                )
-        if batch[-1].timestamp_type != _LOG_APPEND_TIME:
-            self._warn_once(
-                f"Messages in {partition.topic} carry their senders' clocks, so silence may be misjudged. "
-                "The topic needs message.timestamp.type=LogAppendTime."
+            claim.next_offset = records[-1].offset + 1
+            claim.records += records
+            self._claims.waiting_bytes += sum(len(record.value) + 128 for record in records)
+            self._claims.changed.notify_all()
+        if batch[-1].timestamp_type != _LOG_APPEND_TIME and not self._warned_of_clock:
+            self._warned_of_clock = True
+            log.warning(
+                "Messages in %s carry their senders' clocks, so silence may be misjudged. "
+                "The topic needs message.timestamp.type=LogAppendTime.",
+                partition.topic,
             )
-
-    def _warn_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            log.warning("%s", text)

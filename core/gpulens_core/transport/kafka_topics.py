@@ -4,8 +4,8 @@ import time
 import uuid
 from typing import NamedTuple
 
-from kafka import KafkaAdminClient, errors
-from kafka.admin import ConfigResource, ConfigResourceType
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 
 from gpulens_core.errors import UserError
 from gpulens_core.settings.kafka import KafkaSettings
@@ -76,6 +76,14 @@ def _create(admin: KafkaAdminClient, name: str, partitions: int, retention_s: fl
             f"kafka-topics.sh --bootstrap-server HOST:PORT --create --topic {name} --partitions {partitions} "
             + " ".join(f"--config {key}={value}" for key, value in config.items())
         )
+
+
+def first_after(admin: KafkaAdminClient, name: str, partition: int, time_ms: int) -> int:
+    """The offset of the first record that arrived after that time, or else the partition's end."""
+    key = TopicPartition(name, partition)
+    # The end comes first, or a record that arrived between the two answers would be passed over.
+    end, later = (admin.list_partition_offsets({key: at})[key] for at in (OffsetSpec.LATEST, time_ms + 1))
+    return int(end.offset if later.offset < 0 else later.offset)
 
 
 def read_config(admin: KafkaAdminClient, name: str) -> dict[str, str]:

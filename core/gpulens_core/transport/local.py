@@ -70,6 +70,9 @@ class _LocalSubscription:
     def awaiting_seek(self) -> frozenset[int]:
         return _ONLY_PARTITION if self._next_offset is None else frozenset()
 
+    def first_unread(self, partition: int, offset: int, newest_us: int) -> int:
+        return offset
+
     def seek(self, partition: int, offset: int) -> None:
         """The queue keeps no history, so this only numbers the next record, to carry on a store's count."""
         self._next_offset = offset
