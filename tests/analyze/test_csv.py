@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shlex
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -189,10 +190,31 @@ def test_ambiguous_number_names_line_value_and_flag() -> None:
         (bytes(range(256)) * 40, "not text"),
         ("x" * 200_000, "no line shorter"),
         (text("| NVIDIA-SMI 550.54 |"), "plain nvidia-smi"),
-        (text("timestamp,power.draw", "28:02.6,70"), "--interval"),
+        (text("timestamp,power.draw", "14th 9h30,70"), "--interval"),
     ],
     ids=range(8),
 )
 def test_nothing_readable_names_the_cause(content: str | bytes, cause: str) -> None:
     with pytest.raises(UserError, match=cause):
         read(content)
+
+
+def test_labelled_lines_are_refused_with_a_fix_that_works() -> None:
+    log = text(*(f"{node}: {line}" for line in (HEADER, *ROWS) for node in ("n1", "n2")))
+    with pytest.raises(UserError, match="pdsh") as refusal:
+        read(log)
+    columns = shlex.split(str(refusal.value).splitlines()[-1])[-1]
+    mended = read(log.replace(": ", ", "), columns=tuple(columns.split(",")))
+    assert mended.rejected == 0
+    assert_frame_equal(mended.samples.filter(node="n2").drop("node"), read(CLEAN).samples.drop("node"))
+
+
+def test_log_of_a_failed_nvidia_smi_says_so() -> None:
+    with pytest.raises(UserError, match=r"an error of nvidia-smi.*communicate"):
+        read(text("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."))
+
+
+def test_index_that_counts_rows_is_pointed_out() -> None:
+    log = text("index,timestamp,power.draw", *(f"{n},{stamp(n)},70" for n in range(50)))
+    assert any("--rename index=" in notice for notice in read(log).notes.notices)
+    assert read(log, renames={"index": ""})("gpu") == [0] * 50

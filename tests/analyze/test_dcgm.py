@@ -148,3 +148,17 @@ def test_blanks_are_counted_and_left_out(tmp_path: Path) -> None:
     analysis = analyze(path)
     assert (analysis.invalid, analysis.rows, analysis.rejected) == ({"temperature_c": 2}, 4, 0)
     assert analysis.gpus["temperature_c"].to_list() == [61]
+
+
+@pytest.mark.parametrize(
+    ("document", "cause"),
+    [
+        ('{"a":' + "[" * 100_000, "not a whole answer"),
+        ('[{"metric":{},"values":[]}]', "it has no data.result"),
+        ('{"status":"success","data":{"resultType":"matrix","result":[]}}', "found no series"),
+    ],
+    ids=["deep", "other", "empty"],
+)
+def test_json_with_no_samples_names_the_cause(document: str, cause: str) -> None:
+    with pytest.raises(UserError, match=cause):
+        read(document)

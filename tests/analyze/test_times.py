@@ -66,6 +66,13 @@ def test_times_of_day_run_past_midnight() -> None:
     assert after - before == timedelta(seconds=2)
 
 
+def test_excels_minutes_and_seconds_run_past_the_hour() -> None:
+    times = _times("59:58.5", "59:59,5", "00:00.5", "29:00.0", "58:00.0", "01:00.0")
+    assert [(time - UNDATED_START).total_seconds() for time in times] == [
+        *(3598.5, 3599.5, 3600.5, 5340, 7080, 7260)
+    ]
+
+
 def test_elapsed_seconds() -> None:
     assert _times("0", "2.5") == [UNDATED_START, UNDATED_START + timedelta(seconds=2.5)]
 

@@ -30,7 +30,7 @@ class _Data(msgspec.Struct):
 
 
 class _Answer(msgspec.Struct):
-    data: _Data = msgspec.field(default_factory=_Data)
+    data: _Data | None = None
     error: str = ""
     warnings: list[str] = []
 
@@ -67,7 +67,7 @@ def _labels(text: str) -> Labels:
 
 def _batches(source: Source, options: ReadOptions) -> Iterator[list[tuple[int, str, str, str]]]:
     batch, size = [], 0
-    every_series = (series for answer in _answers(source) for series in answer.data.result)
+    every_series = (series for answer in _answers(source) if answer.data for series in answer.data.result)
     for number, series in enumerate(every_series, 1):
         name = series.metric.pop("__name__", None) or next(iter(options.columns), None)
         if name is None:
@@ -98,13 +98,20 @@ def _answers(source: Source) -> list[_Answer]:
     try:
         # Answers that were appended to one file are read too.
         decoded = msgspec.json.Decoder(_Answer | list[_Answer]).decode_lines(document)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise UserError(
             f"{source.name} is not a whole answer of Prometheus's query API: {error}. "
             "Save the answer as it comes, with nothing around it."
         ) from None
     answers = [answer for item in decoded for answer in (item if isinstance(item, list) else [item])]
+    if not any(answer.data or answer.error for answer in answers):
+        raise UserError(
+            f"{source.name} is JSON, but not an answer of Prometheus's query API: it has no data.result. "
+            "Save the whole answer, or save other samples as CSV."
+        )
     for answer in answers:
+        if answer.data and not answer.data.result:
+            source.notes.notice("Prometheus found no series. Check the query and its range of time.")
         for message in filter(None, [answer.error, *answer.warnings]):
             source.notes.notice(f"Prometheus said: {excerpt(message)}")
     return answers

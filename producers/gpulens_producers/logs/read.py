@@ -1,6 +1,7 @@
 """Tell what each file is, and read them all."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +14,8 @@ from gpulens_producers.logs.dcgm_csv import read_long_csv
 from gpulens_producers.logs.dcgm_scrape import is_scrape, read_scrape
 from gpulens_producers.logs.dmesg import is_kernel_log, read_dmesg
 from gpulens_producers.logs.dmon import dmon_header, read_dmon
+from gpulens_producers.logs.fields import resolve
+from gpulens_producers.logs.header import Header
 from gpulens_producers.logs.kernel_nodes import MetricNodes
 from gpulens_producers.logs.notes import excerpt
 from gpulens_producers.logs.options import ReadOptions
@@ -20,11 +23,12 @@ from gpulens_producers.logs.parquet import is_parquet, read_parquet
 from gpulens_producers.logs.prometheus_json import is_json, read_prometheus_json
 from gpulens_producers.logs.smi_csv import read_smi_csv
 from gpulens_producers.logs.source import MAX_LINE_CHARS, Source, without_colours
-from gpulens_producers.logs.table import HEADER_SEARCH_LINES, first_header
+from gpulens_producers.logs.table import DRIVER_TROUBLE, HEADER_SEARCH_LINES, first_header
 from gpulens_producers.logs.times import UNREADABLE_TIME
 from gpulens_producers.logs.turns import SampleCounter
 
 KERNEL_LOG = "kernel log"
+_SMI_ERROR = re.compile(rf'{DRIVER_TROUBLE}|No devices were found|Field ".*" is not a valid field')
 
 Tables = Iterator[tuple[str, pl.DataFrame]]
 
@@ -72,6 +76,7 @@ def _read_metrics(source: Source, options: ReadOptions, readings: Readings, coun
         notes.format = "long CSV"
         count = read_long_csv(source, header, options, readings)
     else:
+        _refuse_labelled_lines(source, header)
         notes.format, tables = "CSV", _as_samples(read_smi_csv(source, header, options, counter))
     for table, frame in tables:
         count += frame.height
@@ -92,6 +97,17 @@ def _first_lines(head: str) -> list[str]:
     return [line for line in lines if line.strip() and len(line) <= MAX_LINE_CHARS][:HEADER_SEARCH_LINES]
 
 
+def _refuse_labelled_lines(source: Source, header: Header) -> None:
+    """The label would hide the first column, and the lines of several nodes would pass for one's."""
+    label, _, name = header.names[0].partition(": ")
+    if header.fields[0] is None and resolve(name, {}):
+        columns = shlex.quote(",".join(["hostname", name, *header.names[1:]]))
+        raise UserError(
+            f'The lines of {source.name} start with a label ("{excerpt(label)}:"), as from pdsh or srun -l. '
+            f"Make it a column:\nsed 's/: /, /' FILE | gpulens analyze - --columns {columns}"
+        )
+
+
 def _why_unknown(source: Source, texts: list[str]) -> str:
     if not texts:
         problem = (
@@ -103,6 +119,8 @@ def _why_unknown(source: Source, texts: list[str]) -> str:
             f"{source.name} is not text, gzip or Parquet. "
             "Unpack it, or if it is a spreadsheet, save it as CSV."
         )
+    if _SMI_ERROR.match(texts[0]):
+        return f'{source.name} holds an error of nvidia-smi, and no samples: "{excerpt(texts[0])}"'
     if any("NVIDIA-SMI" in text or "NVSMI LOG" in text for text in texts):
         return (
             f'{source.name} holds what plain nvidia-smi prints ("{excerpt(texts[0])}"), which is not read. '

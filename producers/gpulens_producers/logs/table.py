@@ -20,9 +20,7 @@ _NUMERIC_CELL = r'(?:^|[,;\t|])[\s"]*-?\d+(?:[^A-Za-z\d]|$)'
 _PROCESS_HEADER = r"(?:^|, )(?:pid|process_name|used_gpu_memory)(?:,| \[MiB\]|$)"
 _PROCESSES = -1  # in place of a header's number
 _SPREADSHEET_ERROR = r"^#(?:N/A|[A-Z/0]+[!?])"
-_DRIVER_TROUBLE = (
-    r"^(?:Unable to determine the device handle|NVIDIA-SMI has failed|Failed to initialize NVML)"
-)
+DRIVER_TROUBLE = r"^(?:Unable to determine the device handle|NVIDIA-SMI has failed|Failed to initialize NVML)"
 
 
 def first_header(texts: list[str], options: ReadOptions, vocabulary: Vocabulary = COMMON) -> Header | None:
@@ -131,7 +129,7 @@ class TableReader:
         return self._without_cut_cell(header, rows.hstack(cells.select(list(header.known))))
 
     def _well_formed(self, header: Header, rows: pl.DataFrame) -> pl.DataFrame:
-        troubled = rows["text"].str.contains(_DRIVER_TROUBLE)
+        troubled = rows["text"].str.contains(DRIVER_TROUBLE)
         rows = self._notes.without(rows, troubled, "nvidia-smi could not reach a GPU or the driver")
         reason = f"not the {header.width} cells that the header names"
         return self._notes.without(rows, ~rows["text"].str.contains(_row_pattern(header)), reason)

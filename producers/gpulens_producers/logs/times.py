@@ -19,7 +19,7 @@ UNDATED_START = datetime(2000, 1, 1, tzinfo=UTC)
 UNDATED_START_US = int(UNDATED_START.timestamp()) * 10**6
 UNREADABLE_TIME = "a time that cannot be read"
 NO_ZONE = "Its times name no zone and were taken as UTC; --timezone changes that."
-_DAY_US = 86_400 * 10**6
+_HOUR_US = 3600 * 10**6
 _NAIVE = pl.Datetime("us")
 
 # Commas in a cell are read as points, for "12:00:00,5" and "Feb 23, 2025".
@@ -39,6 +39,7 @@ _WHOLE_FORMATS = (
 )
 _DIRECTIVE = re.compile(r"%[#.]?.")
 _TIME_OF_DAY = r"^\d\d?:\d\d:\d\d(?:\.\d+)?$"
+_TIME_OF_HOUR = r"^\d\d:\d\d\.\d$"  # how Excel shows and saves a timestamp that has milliseconds
 
 
 def _formats(dates: Iterable[str], clocks: Iterable[str]) -> list[str]:
@@ -98,20 +99,21 @@ class TimeReader:
         self._formats: list[str] = []  # several while day and month cannot be told apart
         self._typical_number: float | None = None
         self._is_serial = False
-        self._last_of_day: tuple[int, int] | None = None  # the last time of day, and the day that it was on
+        self._dial_us = 0  # for times that go round: a day, or an hour
+        self._last_on_dial = (0, 0)  # the last such time, and how many rounds came before it
         self._recent = pl.Series(dtype=_NAIVE)
 
     def read(self, cells: pl.Series, lines: pl.Series, unit_s: float = 1) -> pl.Series:
         """The times; null where a cell is not one. `unit_s` is the unit of elapsed times."""
         cells = cells.str.strip_chars().str.replace_all(",", ".", literal=True)
-        if not (self._formats or self._typical_number is not None or self._last_of_day):
+        if not (self._formats or self._typical_number is not None or self._dial_us):
             self._choose(cells)
         if self._typical_number is not None:
             return self._from_numbers(
                 cells.cast(pl.Float64, strict=False) * unit_s, self._typical_number * unit_s
             )
-        if self._last_of_day:
-            return self._from_times_of_day(cells, *self._last_of_day)
+        if self._dial_us:
+            return self._from_dial(cells)
         if not self._formats:
             return pl.repeat(None, cells.len(), dtype=TIME, eager=True)
         times = self._from_calendar(cells, lines)
@@ -130,7 +132,9 @@ class TimeReader:
             step = cast(float | None, cells.cast(pl.Float64, strict=False).unique().sort().diff().median())
             self._is_serial = 36_526 < self._typical_number < 73_051 and (step or 0) < 0.005
         elif 2 * sample.str.contains(_TIME_OF_DAY).sum() > sample.len():
-            self._last_of_day = (0, 0)
+            self._dial_us = 24 * _HOUR_US
+        elif 2 * sample.str.contains(_TIME_OF_HOUR).sum() > sample.len():
+            self._dial_us = _HOUR_US
         elif form := next(_fitting(sample, _CLEAR_FORMATS), None):
             self._formats = [form]
         else:
@@ -167,14 +171,19 @@ class TimeReader:
         self._source.notes.notice(f"Its times were taken as time elapsed since {UNDATED_START:%Y-%m-%d}.")
         return _from_micros(numbers * 1e6 + UNDATED_START_US)
 
-    def _from_times_of_day(self, cells: pl.Series, last_us: int, last_day: int) -> pl.Series:
-        self._source.notes.notice(f"Its times have no date: taken to start on {UNDATED_START:%Y-%m-%d}.")
+    def _from_dial(self, cells: pl.Series) -> pl.Series:
+        lack = "no date"
+        if self._dial_us == _HOUR_US:
+            cells, lack = "00:" + cells, "only minutes and seconds, as Excel saves them"
+        self._source.notes.notice(f"Its times have {lack}: taken to start on {UNDATED_START:%Y-%m-%d}.")
+        last_us, rounds_before = self._last_on_dial
         micros = cells.str.to_time("%H:%M:%S%.f", strict=False).cast(pl.Int64) // 1000
         filled = micros.fill_null(strategy="forward").fill_null(last_us)
-        days = (filled - filled.shift(fill_value=last_us) < -_DAY_US // 2).cum_sum().cast(pl.Int64) + last_day
+        went_round = filled - filled.shift(fill_value=last_us) < -self._dial_us // 2
+        rounds = went_round.cum_sum().cast(pl.Int64) + rounds_before
         if filled.len():
-            self._last_of_day = (filled[-1], days[-1])
-        return (micros + days * _DAY_US + UNDATED_START_US).cast(TIME)
+            self._last_on_dial = (filled[-1], rounds[-1])
+        return (micros + rounds * self._dial_us + UNDATED_START_US).cast(TIME)
 
     def _in_utc(self, times: pl.Series, form: str) -> pl.Series:
         zone = self._options.timezone

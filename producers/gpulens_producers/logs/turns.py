@@ -40,6 +40,8 @@ def with_indices(pieces: Iterable[pl.DataFrame], notes: Notes, gpus: int | None)
     gap_us = None
     for rows in pieces:
         if rows["gpu"].count() or rows["gpu_uuid"].count():
+            if rows["gpu"].n_unique() == rows.height > MAX_TAKING_TURNS:  # as from pandas' reset_index
+                notes.notice("No GPU index comes twice. If that column counts rows, give --rename index=")
             yield rows
         elif rows["pci_bus_id"].count():
             for address in rows["pci_bus_id"].drop_nulls().unique().sort():
