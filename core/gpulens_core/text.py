@@ -6,6 +6,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def as_text(name: str) -> str:
+    """A name from the command line or the system may hold bytes that are no text, which JSON cannot."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"

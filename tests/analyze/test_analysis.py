@@ -158,3 +158,15 @@ def test_suggested_command_allows_every_check_that_it_can(hot: Path, tmp_path: P
         ",".join([stamp(n), *("0" if "remap" in name else "60" for name in names[1:])]) for n in range(200)
     ]
     assert better_command(analyze(save(tmp_path / "new.csv", ",".join(names), *rows)).unchecked) is None
+
+
+def test_memory_in_use_follows_from_what_is_free(tmp_path: Path) -> None:
+    rows = (f"{stamp(n)}, 16384, {8000 - 10 * n}" for n in range(700))
+    analysis = analyze(save(tmp_path / "n1.csv", "timestamp, memory.total, memory.free", *rows))
+    assert analysis.gpus["memory_used_bytes"].to_list() == [(16384 - 1010) * 2**20]
+    assert analysis.findings["kind"].to_list() == ["gpu_memory_pressure"]
+
+
+def test_empty_name_is_not_the_current_folder() -> None:
+    with pytest.raises(UserError, match="name is empty"):
+        analyze("")  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Fills in what samples lack: their cluster, job, run and memory size."""
+"""Fills in what samples lack: their cluster, job, run, memory size and memory in use."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -30,6 +30,10 @@ class Filler:
         if self.memory_bytes:
             total = pl.coalesce("^memory_total_bytes$", pl.lit(float(self.memory_bytes)))
             rows = rows.with_columns(memory_total_bytes=total)
+        if "memory_total_bytes" in rows and "memory_free_bytes" in rows:
+            reserved = pl.coalesce("^memory_reserved_bytes$", pl.lit(0))
+            rest = pl.col("memory_total_bytes") - pl.col("memory_free_bytes") - reserved
+            rows = rows.with_columns(memory_used_bytes=pl.coalesce("^memory_used_bytes$", rest))
         if self.job:
             rows = rows.with_columns(pl.col("job").fill_null(self.job))
         return self._with_run_ids(rows)

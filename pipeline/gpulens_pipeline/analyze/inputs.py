@@ -5,11 +5,12 @@ import os
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gpulens_core.errors import UserError
 from gpulens_core.records import MAX_LABEL_CHARS
+from gpulens_core.text import as_text
 from gpulens_producers.logs.parquet import parquet_files
 from gpulens_producers.logs.source import Source
 
@@ -19,6 +20,8 @@ _ENDINGS = {".gz", ".csv", ".tsv", ".txt", ".log", ".out", ".json", ".prom", ".p
 
 def open_sources(names: Sequence[str], nodes: Sequence[str], scratch: Path) -> list[Source]:
     """`nodes` is empty, or has one name for all the files, or one for each."""
+    if not all(names):
+        raise UserError("A file's name is empty. Is a shell variable unset?")
     if len(nodes) not in (0, 1, len(names)):
         raise UserError(f"Give --node once, or once for each of the {len(names)} files.")
     given: Sequence[str | None] = (
@@ -28,12 +31,12 @@ def open_sources(names: Sequence[str], nodes: Sequence[str], scratch: Path) -> l
     files: dict[tuple[str, str | None], tuple[str, str | None]] = {}
     for name, node in zip(names, given, strict=True):
         files.setdefault((name if name == STDIN else os.path.realpath(name), node), (name, node))
-    own_nodes = _node_names([name for name, _ in files.values()])
+    own_nodes = short_names([name for name, _ in files.values()], _ENDINGS)
     return [
         Source(
-            name="standard input" if name == STDIN else _as_text(name),
+            name="standard input" if name == STDIN else as_text(name),
             path=_readable(name, scratch / f"input-{number}"),
-            node=_as_text(node or own_nodes[name])[-MAX_LABEL_CHARS:],
+            node=as_text(node or own_nodes[name])[-MAX_LABEL_CHARS:],
             node_is_given=bool(node),
         )
         for number, (name, node) in enumerate(files.values())
@@ -54,11 +57,6 @@ def digest(sources: Sequence[Source], options: str) -> str:
     return hashlib.sha256(repr((sorted(parts), options)).encode()).hexdigest()
 
 
-def _as_text(name: str) -> str:
-    """A name from the command line may hold bytes that are no text, which no table can."""
-    return name.encode(errors="surrogateescape").decode(errors="replace")
-
-
 def _readable(name: str, copy: Path) -> Path:
     """A path that can be read twice: what comes through a pipe is copied."""
     if name == STDIN:
@@ -71,10 +69,10 @@ def _readable(name: str, copy: Path) -> Path:
         try:
             stream = Path(name).open("rb")  # noqa: SIM115
         except OSError as error:
-            raise UserError(f"Cannot read {_as_text(name)}: {error.strerror}.") from None
+            raise UserError(f"Cannot read {as_text(name)}: {error.strerror}.") from None
         if Path(name).is_char_device():
             stream.close()
-            raise UserError(f"{_as_text(name)} is a device, which has no end. Save a log to a file first.")
+            raise UserError(f"{as_text(name)} is a device, which has no end. Save a log to a file first.")
         if Path(name).is_file():
             stream.close()
             return Path(name)
@@ -83,9 +81,9 @@ def _readable(name: str, copy: Path) -> Path:
     return copy
 
 
-def _node_names(names: Sequence[str]) -> dict[str, str]:
-    """Each file's name without its endings, with as much more of its path as tells it from the others."""
-    spellings = {name: _spellings(name) for name in names}
+def short_names(names: Sequence[str], endings: Collection[str] = ()) -> dict[str, str]:
+    """Each file's name without `endings`, with as much more of its path as tells it from the others."""
+    spellings = {name: _spellings(name, endings) for name in names}
     uses = Counter(spelling for options in spellings.values() for spelling in set(options))
     return {
         name: next((spelling for spelling in options if uses[spelling] == 1), name)
@@ -93,10 +91,10 @@ def _node_names(names: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _spellings(name: str) -> list[str]:
+def _spellings(name: str, endings: Collection[str]) -> list[str]:
     if name == STDIN:
         return ["stdin"]
     path = stem = Path(os.path.normpath(Path(name).absolute()))
-    while stem.suffix.lower() in _ENDINGS:
+    while stem.suffix.lower() in endings:
         stem = stem.with_suffix("")
     return ["/".join(parts[-depth:]) for parts in (stem.parts, path.parts) for depth in range(1, len(parts))]
