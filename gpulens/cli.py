@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import logging
 import sys
 from importlib import import_module
@@ -53,6 +54,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     try:
         app(prog_name="gpulens")
     except UserError as error:

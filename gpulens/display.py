@@ -86,11 +86,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: C
 def print_json_list(items: Iterable[object]) -> None:
     """One JSON list, an item a line, written as the items come."""
     encode = msgspec.json.Encoder(decimal_format="number").encode
-    opening = "["
+    opening = b"["
     for item in items:
-        typer.echo(f"{opening}\n  {msgspec.json.format(encode(item), indent=0).decode()}", nl=False)
-        opening = ","
-    typer.echo("[]" if opening == "[" else "\n]")
+        typer.echo(opening + b"\n  " + msgspec.json.format(encode(item), indent=0), nl=False)
+        opening = b","
+    typer.echo("[]" if opening == b"[" else "\n]")
 
 
 def _pad(cell: str, width: int, right: bool) -> str:

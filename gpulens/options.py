@@ -9,6 +9,8 @@ from typing import Annotated
 import msgspec
 import typer
 
+from gpulens_core.text import as_text
+
 # Text, not a Path, which would turn "s3://bucket" into a local folder.
 Store = Annotated[str | None, typer.Option(metavar="DIR", help="The Parquet store. [default: gpulens-store]")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as TOML.")]
@@ -18,7 +20,16 @@ Duration = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode())
+    """As bytes, since JSON is UTF-8 whatever the locale."""
+    typer.echo(msgspec.json.format(msgspec.json.encode(_encodable(msgspec.to_builtins(value, enc_hook=str)))))
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, dict):
+        return {_encodable(name): _encodable(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return as_text(value) if isinstance(value, str) else value
 
 
 def stop_signal(duration_s: float | None) -> threading.Event:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -12,6 +13,7 @@ from gpulens_core.errors import UserError
 from gpulens_core.findings import clock, counted, finding_json, some_of, tally, worst_first
 from gpulens_core.text import duration, printable
 from gpulens_pipeline.analyze.checks import better_command
+from gpulens_pipeline.analyze.inputs import short_names
 from gpulens_pipeline.analyze.run import Analysis
 from gpulens_producers.logs.notes import Rejection
 
@@ -51,14 +53,21 @@ def print_json(analysis: Analysis, store: str | None) -> None:
 def save_html(analysis: Analysis, path: Path) -> None:
     from gpulens_dashboard.report import html_report
 
+    analysis = _without_folders(analysis)
     title = f"gpulens: {some_of([source.name for source in analysis.sources], 'files')}"
     notes = [_extent(analysis), *_notes(analysis, None)]
-    page = html_report(title, analysis.findings, analysis.features, _gpu_table(analysis.gpus), notes)
+    gpus = _filled_columns(_gpu_table(analysis.gpus))
+    page = html_report(title, analysis.findings, analysis.features, gpus, notes)
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
-    typer.echo(printable(f"Saved {path}"), err=True)
+
+
+def _without_folders(analysis: Analysis) -> Analysis:
+    """A report gets passed on, so it keeps only as much of each path as tells the files apart."""
+    names = short_names([source.name for source in analysis.sources])
+    return replace(analysis, sources=[replace(s, name=names[s.name]) for s in analysis.sources])
 
 
 def _extent(analysis: Analysis) -> str:
@@ -101,6 +110,10 @@ def _gpu_table(gpus: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _filled_columns(table: pl.DataFrame) -> pl.DataFrame:
+    return table.select(column for column in table if column.count() or column.name == "Busy %")
+
+
 def _print_gpus(gpus: pl.DataFrame) -> None:
     table = _gpu_table(gpus)
     is_by_node = table.height > MOST_GPU_ROWS and table["Node"].n_unique() * 2 <= table.height
@@ -109,7 +122,7 @@ def _print_gpus(gpus: pl.DataFrame) -> None:
         table = table.group_by("Node", maintain_order=True).agg(
             each.alias("Busy % of each GPU"), pl.col("^Peak.*$").max()
         )
-    table = table.select(column for column in table if column.count() or column.name == "Busy %")
+    table = _filled_columns(table)
     numeric = [number for number, dtype in enumerate(table.dtypes) if dtype.is_numeric()]
     rows = (["-" if cell is None else str(cell) for cell in row] for row in table.iter_rows())
     display.print_table(table.columns, rows, numeric)
@@ -119,7 +132,7 @@ def _print_gpus(gpus: pl.DataFrame) -> None:
 
 def _notes(analysis: Analysis, store: str | None) -> Iterator[str]:
     for title, lines in _sections(analysis, store, None).items():
-        yield from (f"{title}: {line}" for line in lines)
+        yield from (line if title == "Notes" else f"{title}: {line}" for line in lines)
     if command := better_command(analysis.unchecked):
         yield f"To allow more checks, record for some minutes with: {command}"
 

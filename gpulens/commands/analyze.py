@@ -16,6 +16,7 @@ from gpulens import options
 from gpulens_core.errors import UserError
 from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_core.settings import load_settings
+from gpulens_core.text import printable
 
 if TYPE_CHECKING:
     from gpulens_producers.logs.options import ReadOptions
@@ -100,13 +101,16 @@ def analyze(
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     with _progress() as (show, stop), analyzed(request, settings, show) as analysis:
+        if html:  # first, since a reader such as `head` ends the printing
+            show("Drawing", 1)
+            verdict.save_html(analysis, html)
         stop()
         if json:
             verdict.print_json(analysis, store)
         else:
             verdict.print_verdict(analysis, store)
         if html:
-            verdict.save_html(analysis, html)
+            typer.echo(printable(f"Saved {html}"), err=True)
 
 
 def _renames(pairs: list[str]) -> dict[str, str]:
@@ -147,7 +151,11 @@ def _check_names(names: list[str]) -> None:
 
 def _check_html(path: Path, files: list[str]) -> None:
     """Before a long run, and so that a forgotten file name does not cost a log."""
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+    try:
+        is_writable = path.parent.is_dir() and not path.is_dir()
+    except OSError:
+        is_writable = False
+    if not (is_writable and os.access(path if path.exists() else path.parent, os.W_OK)):
         raise UserError(f"Cannot write {path}. Give --html a file in a folder that you can write to.")
     is_input = os.path.realpath(path) in map(os.path.realpath, files)
     if is_input or (path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm")):

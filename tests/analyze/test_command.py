@@ -13,6 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpulens.cli import app
+from gpulens.options import print_json
 from gpulens_core.errors import UserError
 from support.logs import HEADER, command, smi_rows, text
 
@@ -49,6 +50,38 @@ def test_verdict_and_page(log: Path, tmp_path: Path) -> None:
     assert "[red]" in done.stdout
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(part in page for part in ("<svg", "&lt;b&gt;", "Busy %", "Not checked", "pstate"))
+
+
+def test_page_is_saved_under_a_closed_pipe_and_names_no_folder(tmp_path: Path) -> None:
+    files = [tmp_path / "secret" / rack / "gpu.csv" for rack in ("a", "b")]
+    for file, tail in zip(files, ("oops", ""), strict=True):
+        file.parent.mkdir(parents=True)
+        file.write_text(text("power.draw", "70", tail))
+    ours, theirs = os.pipe()
+    os.close(ours)
+    words = [sys.executable, "-m", "gpulens", "analyze", *files, "--html", tmp_path / "report.html"]
+    done = subprocess.run(words, stdout=theirs, stderr=subprocess.PIPE, check=False)
+    os.close(theirs)
+    assert b"Traceback" not in done.stderr
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<title>gpulens: a/gpu.csv, b/gpu.csv</title>" in page
+    assert "Rejected lines: a/gpu.csv: 1 line" in page
+    assert "secret" not in page
+    assert "Peak W" in page
+    assert "Peak MHz" not in page
+
+
+def test_name_that_the_locale_cannot_spell(log: Path) -> None:
+    run = {"env": os.environ | {"PYTHONIOENCODING": "latin-1"}}
+    assert "\\u65e5\\u672c" in command(log, "--node", "日本", encoding="latin-1", **run).stdout
+    result = json.loads(command(log, "--node", "日本", "--json", encoding="utf-8", **run).stdout)
+    assert result["findings"][0]["node"] == "日本"
+
+
+def test_json_of_bytes_that_are_no_text(capsys: pytest.CaptureFixture[str]) -> None:
+    name = os.fsdecode(b"a\xff")
+    print_json({name: [name, Path(name), float("nan")]})
+    assert json.loads(capsys.readouterr().out) == {"a\ufffd": ["a\ufffd", "a\ufffd", None]}
 
 
 def test_a_fleet_is_a_row_for_each_node(tmp_path: Path) -> None:
@@ -98,6 +131,8 @@ def test_exit_status(tmp_path: Path) -> None:
         (["--job", ""], "--job"),
         (["--html", "n1.csv"], "would overwrite"),
         (["--html", "no/such.html"], "Cannot write"),
+        (["--html", "x" * 300], "Cannot write"),
+        (["--html", "n1.csv/report.html"], "folder that you can write to"),
     ],
 )
 def test_bad_flag(log: Path, flags: list[str], message: str, monkeypatch: pytest.MonkeyPatch) -> None:
