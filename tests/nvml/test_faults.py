@@ -43,7 +43,8 @@ def test_a_hung_call_stops_no_other_gpu_and_is_reported_once(rig):
     assert "nvmlDeviceGetPowerUsage" in event.detail
     assert "nvmlDeviceGetPowerUsage" in sampler.collector.notes()[0]
     (reader,) = reader_processes()
-    sampler.until(lambda _: reader.num_threads() == 2)  # one stuck thread, however many samples have passed
+    # However many samples have passed: the main thread, the stuck one, and the one that reads the rest.
+    sampler.until(lambda _: reader.num_threads() == 3)
     nvml.mend(0)
     sampler.full(4, times=2)
     assert sampler.changes() == [(FAILED, 0), (RECOVERED, 0)]

@@ -26,6 +26,7 @@ from gpulens_producers.collectors.nfs import NfsCollector
 from gpulens_producers.collectors.pressure import PressureCollector
 from gpulens_producers.collectors.system import System
 from gpulens_producers.kernel_messages import named_pid
+from gpulens_producers.threads import Threads
 
 _HOST_COLLECTORS = (
     CpuCollector,
@@ -74,6 +75,7 @@ class Node:
         paced: list[Collector] = [*(make(system) for make in _HOST_COLLECTORS), self._cgroups]
         self._readers = [self._gpu_runner, self._kernel_runner, *(Runner(each, paced=True) for each in paced)]
         self.runners = [*self._readers, self._job_runner]
+        self._threads = Threads()
 
         # Two collectors' reports of one thing can be this far apart.
         apart_us = round((MAX_PACE_S + 2 * settings.interval_s) * 1e6)
@@ -86,7 +88,7 @@ class Node:
 
     def observe(self, now_us: int, wait_s: float) -> Observation:
         self._started_us = self._started_us or now_us
-        answers = run_round(self._readers, now_us, wait_s)
+        answers = run_round(self._threads, self._readers, now_us, wait_s)
         seen = self._merge(answers.readings)
         changes = answers.changes + self._find_jobs(seen.gpus, now_us, wait_s / 2)
         gpus = [Sample(now_us, *attribute(gpu, self._jobs.jobs)) for gpu in seen.gpus]
@@ -109,8 +111,7 @@ class Node:
         return Observation({}, events, self._kernel_sequence)
 
     def close(self) -> None:
-        for runner in self.runners:
-            runner.close()
+        self._threads.close()
         if self._kernel_runner.settled:
             self._kernel_log.close()
 
@@ -131,7 +132,7 @@ class Node:
             self._jobs.gpu_pids = frozenset(process.pid for gpu in gpus for process in gpu.processes or ())
         if self._jobs.gpu_pids == self._jobs.jobs.keys() and self._job_runner.settled:
             return []
-        return run_round([self._job_runner], now_us, wait_s).changes
+        return run_round(self._threads, [self._job_runner], now_us, wait_s).changes
 
     def _oom_kills(self, seen: Reading, now_us: int) -> list[Event]:
         witness = self._kernel_log if self._kernel_runner.status == OK else self._cgroups

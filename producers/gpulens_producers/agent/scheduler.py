@@ -1,16 +1,16 @@
-"""Runs each collector on its own thread, so that one that blocks delays no other."""
+"""Runs the collectors so that one that blocks holds up no other."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from queue import Empty, SimpleQueue
+from functools import partial
 from typing import Literal, NamedTuple
 
 from gpulens_core.records import MAX_DETAIL_CHARS, Event, EventKind
 from gpulens_core.text import printable
 from gpulens_producers.collectors.base import Collector, Reading, Unavailable
+from gpulens_producers.threads import Job, Threads
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class _Outcome(NamedTuple):
 
 
 class Runner:
-    """One collector and its thread. A stuck call is never joined by a second."""
+    """One collector and its state. A stuck call is never joined by a second."""
 
     def __init__(self, collector: Collector, *, paced: bool = False, hang_s: float = HANG_S) -> None:
         self.collector = collector
@@ -59,40 +59,33 @@ class Runner:
         self._started_s: float | None = None
         self._due_s = 0.0
         self._cpu_s = 0.0
-        self._requests: SimpleQueue[int | None] = SimpleQueue()
-        self._outcomes: SimpleQueue[_Outcome] = SimpleQueue()
-        threading.Thread(target=self._serve, name=f"collect-{collector.name}", daemon=True).start()
+        self._outcome: _Outcome | None = None
 
     @property
     def settled(self) -> bool:
         """It has answered, and no call is under way."""
         return self.status is not None and self._started_s is None
 
-    def start(self, now_us: int) -> bool:
+    def start(self, now_us: int) -> Job | None:
+        """The call for another thread to make, if one is due."""
         now_s = time.monotonic()
         if self._started_s is not None or now_s < self._due_s:
-            return False
+            return None
         self._started_s = now_s
-        self._requests.put(now_us)
-        return True
+        return partial(self._call, now_us)
 
-    def finish(self, deadline_s: float) -> tuple[Status | None, Reading | None]:
-        """What the call under way has given by the deadline. The status is None while there is no news."""
+    def finish(self) -> tuple[Status | None, Reading | None]:
+        """What the call under way has given. The status is None while there is no news."""
         if self._started_s is None:
             return None, None
-        try:
-            outcome = self._outcomes.get(timeout=max(deadline_s - time.monotonic(), 0))
-        except Empty:
+        if (outcome := self._outcome) is None:
             is_hung = time.monotonic() - self._started_s >= self._hang_s
             return hung(self._hang_s) if is_hung else None, None
-        started_s, self._started_s = self._started_s, None
+        started_s, self._started_s, self._outcome = self._started_s, None, None
         self._due_s = started_s + self._rest_s(outcome)
         if outcome.reading and outcome.ended_s - started_s >= self._hang_s:
             return outcome.status, Reading(events=outcome.reading.events)  # its values are stale
         return outcome.status, outcome.reading
-
-    def close(self) -> None:
-        self._requests.put(None)
 
     def _rest_s(self, outcome: _Outcome) -> float:
         if not self._paced:
@@ -103,11 +96,10 @@ class Runner:
         self._cpu_s += (outcome.cpu_s - self._cpu_s) / 8
         return min(self._cpu_s / _CPU_SHARE, MAX_PACE_S)
 
-    def _serve(self) -> None:
-        while (now_us := self._requests.get()) is not None:
-            cpu_s = time.thread_time()
-            status, reading = _attempt(self.collector, now_us)
-            self._outcomes.put(_Outcome(status, reading, time.monotonic(), time.thread_time() - cpu_s))
+    def _call(self, now_us: int) -> None:
+        cpu_s = time.thread_time()
+        status, reading = _attempt(self.collector, now_us)
+        self._outcome = _Outcome(status, reading, time.monotonic(), time.thread_time() - cpu_s)
 
 
 def _attempt(collector: Collector, now_us: int) -> tuple[Status, Reading | None]:
@@ -128,25 +120,25 @@ class Round:
     changes: list[Event] = field(default_factory=list)
 
 
-def run_round(runners: Iterable[Runner], now_us: int, wait_s: float) -> Round:
+def run_round(threads: Threads, runners: Iterable[Runner], now_us: int, wait_s: float) -> Round:
     """Start the collectors and wait for them, but not for one that is still busy from an earlier round.
 
     An answer that misses its round is part of the next.
     """
     result = Round()
-    started = []
+    started = {}
     for runner in runners:
-        _take(runner, 0.0, now_us, result)
-        if runner.start(now_us):
-            started.append(runner)
-    deadline_s = time.monotonic() + wait_s
+        _take(runner, now_us, result)
+        if call := runner.start(now_us):
+            started[runner] = call
+    threads.run(started.values(), time.monotonic() + wait_s)
     for runner in started:
-        _take(runner, deadline_s, now_us, result)
+        _take(runner, now_us, result)
     return result
 
 
-def _take(runner: Runner, deadline_s: float, now_us: int, result: Round) -> None:
-    status, reading = runner.finish(deadline_s)
+def _take(runner: Runner, now_us: int, result: Round) -> None:
+    status, reading = runner.finish()
     if reading:
         result.readings.append(reading)
     if not status:

@@ -1,6 +1,6 @@
 """Who owns a GPU, given the jobs of its processes."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -29,13 +29,13 @@ def attribute(gpu: GpuReading, jobs: Mapping[int, Job]) -> tuple[Subject, dict[s
 
 
 def _with_tenants(subject: Subject, processes: Sequence[GpuProcess], jobs: Mapping[int, Job]) -> Subject:
-    memory: Counter[Subject | None] = Counter()
+    memory: defaultdict[Subject | None, int] = defaultdict(int)
     # In order of pid, so that a tie goes the same way each time.
     for process in sorted(processes, key=lambda process: process.pid):
         job = jobs.get(process.pid)
         memory[job.owner if job else None] += process.memory_bytes or 0
-    owner, *others = [tenant for tenant, _ in memory.most_common()] or [None]
-    if names := sorted(other.job for other in others if other and other.job):
+    owner, *others = sorted(memory, key=memory.__getitem__, reverse=True) or [None]
+    if others and (names := sorted(other.job for other in others if other and other.job)):
         subject = replace(subject, other_jobs=", ".join(names)[:MAX_LABEL_CHARS])
     return owned_by(subject, owner) if owner else subject
 

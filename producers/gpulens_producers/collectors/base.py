@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import msgspec
+
 from gpulens_core.records import Event, Subject
 
 
@@ -15,15 +17,13 @@ class Unavailable(Exception):
         self.fix = fix
 
 
-@dataclass(frozen=True)
-class GpuProcess:
+class GpuProcess(msgspec.Struct, frozen=True):
     pid: int  # in the host's PID namespace
     memory_bytes: int | None
     busy: bool | None  # ran kernels lately; None where the driver does not say
 
 
-@dataclass(frozen=True)
-class GpuReading:
+class GpuReading(msgspec.Struct, frozen=True):
     subject: Subject  # the GPU's identity; the agent adds its owner
     values: dict[str, float]
     processes: list[GpuProcess] | None  # None where they cannot be listed

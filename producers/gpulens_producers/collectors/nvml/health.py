@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gpulens_core.metrics.gpu import GPU_METRICS
 from gpulens_core.records import Event, EventKind, Subject
@@ -18,12 +19,12 @@ def subject_of(report: GpuReport) -> Subject:
     identity = report["identity"]
     if identity is None:
         return Subject(gpu=report["index"])
-    return Subject(
-        gpu=report["index"],
-        gpu_uuid=identity["uuid"],
-        gpu_model=identity["model"],
-        pci_bus_id=normal_pci(identity["pci"]) if identity["pci"] else None,
-    )
+    return _subject(report["index"], identity["uuid"], identity["model"], identity["pci"])
+
+
+@lru_cache
+def _subject(index: int, uuid: str, model: str | None, pci: str | None) -> Subject:
+    return Subject(gpu=index, gpu_uuid=uuid, gpu_model=model, pci_bus_id=normal_pci(pci) if pci else None)
 
 
 def hang(call: OpenCall | None, limit_s: float) -> str | None:
@@ -32,7 +33,7 @@ def hang(call: OpenCall | None, limit_s: float) -> str | None:
     return None
 
 
-@dataclass
+@dataclass(eq=False)
 class GpuHealth:
     subject: Subject
     lost: str | None = None

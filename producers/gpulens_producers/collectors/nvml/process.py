@@ -6,12 +6,9 @@ import sys
 import time
 from contextlib import suppress
 
-import msgspec
-
-from gpulens_producers.collectors.nvml_reader.protocol import Answer
+from gpulens_producers.collectors.nvml_reader.protocol import Answer, decode
 
 EXIT_WAIT_S = 0.1
-_DECODER = msgspec.json.Decoder(Answer)
 
 
 class ReaderEnded(Exception):
@@ -40,7 +37,7 @@ class ReaderProcess:
             if not self.owes_answer:
                 self._socket.sendall(f"{budget_s}\n".encode())
                 self.asked_s, self.owes_answer = time.monotonic(), True
-            while not self._received.endswith(b"\n"):
+            while (answer := decode(self._received)) is None:
                 self._socket.settimeout(max(0.0, deadline_s - time.monotonic()))
                 if not (chunk := self._socket.recv(65_536)):
                     raise ReaderEnded
@@ -49,8 +46,8 @@ class ReaderProcess:
             return None
         except ConnectionError as error:
             raise ReaderEnded from error
-        line, self._received, self.owes_answer = self._received, b"", False
-        return _DECODER.decode(line)
+        self._received, self.owes_answer = b"", False
+        return answer
 
     def kill(self) -> None:
         """A process that is stuck in the kernel outlives this: see `exit_status`."""

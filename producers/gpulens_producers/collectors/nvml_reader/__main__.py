@@ -1,6 +1,5 @@
 """Answers requests on the socket that is its standard input, until the agent closes that or dies."""
 
-import json
 import os
 import signal
 import threading
@@ -8,7 +7,8 @@ import time
 from contextlib import suppress
 
 from gpulens_producers.collectors.nvml_reader.driver import Driver
-from gpulens_producers.collectors.nvml_reader.threads import Threads
+from gpulens_producers.collectors.nvml_reader.protocol import encode
+from gpulens_producers.threads import Threads
 
 
 def serve() -> None:
@@ -20,7 +20,7 @@ def serve() -> None:
                 threads.run([driver.start], deadline_s)
             if driver.gpus:
                 threads.run([driver.take_xids, *(gpu.read for gpu in driver.gpus)], deadline_s)
-            answers.write(json.dumps(driver.answer(), separators=(",", ":")).encode() + b"\n")
+            answers.write(encode(driver.answer()))
             answers.flush()
 
 

@@ -10,6 +10,8 @@ from gpulens_producers.collectors.nvml_reader.calls import Calls, Unsupported, f
 
 MIB = 2**20
 SHORTEST_SPAN_S = 0.11  # the driver refreshes its counters every 100 ms
+# pynvml's structures pass each read of a field through Python code, which is for text fields.
+_field = object.__getattribute__
 
 # metric: (GPM id, factor to our unit)
 COMPUTE = {
@@ -69,10 +71,10 @@ class Activity:
         self._call("nvmlGpmMetricsGet", self._request)
         values = {}
         for name, slot in self._slots:
-            if code := slot.nvmlReturn:
+            if code := _field(slot, "nvmlReturn"):
                 if isinstance(failure("nvmlGpmMetricsGet", code), Unsupported):
                     del self.metrics[name]
-            elif math.isfinite(value := slot.value):
+            elif math.isfinite(value := _field(slot, "value")):
                 values[name] = value * self.metrics[name][1]
         if not self.metrics:
             raise Unsupported

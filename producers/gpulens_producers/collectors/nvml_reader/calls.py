@@ -84,30 +84,35 @@ class Poll(Generic[T]):
         self._ways = list(ways)
         self._repeat = repeat
         self._value: T | None = None
-        self._due_s = -math.inf
+        self.due_s = -math.inf
 
     @property
     def supported(self) -> bool:
         return bool(self._ways)
 
+    @property
+    def stands(self) -> bool:
+        """Whether one read serves for several samples."""
+        return self._repeat and self.period_s != EVERY_SAMPLE
+
     def expire(self) -> None:
         if self.period_s != ONCE:
-            self._due_s = -math.inf
+            self.due_s = -math.inf
 
     def value(self, now_s: float) -> T | None:
-        if now_s < self._due_s:
+        if now_s < self.due_s:
             return self._value if self._repeat else None
         self._value = None
         while self._ways:
             try:
                 self._value, self.problem = self._ways[0](), None
-                self._due_s = now_s + self.period_s
+                self.due_s = now_s + self.period_s
                 break
             except Unsupported as error:
                 self.problem = str(error)
                 del self._ways[0]
             except CallFailed as error:
                 self.problem = str(error)
-                self._due_s = now_s + min(self.period_s, RETRY_S)
+                self.due_s = now_s + min(self.period_s, RETRY_S)
                 break
         return self._value

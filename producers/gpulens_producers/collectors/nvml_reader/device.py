@@ -1,5 +1,6 @@
 """One sample of a whole GPU, of a GPU that is split by MIG, or of a slice."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -44,6 +45,10 @@ class Device:
         self.identity = identity
         self.target = target
         self._polls = [(query.metrics, poll_for(query, target)) for query in asked]
+        self._fast = [(metrics, poll) for metrics, poll in self._polls if not poll.stands]
+        self._slow = [poll for _, poll in self._polls if poll.stands]
+        self._slow_values: Values = {}
+        self._slow_due_s = -math.inf
         self._gpm = gpm
         self._gpm_metrics = tuple(gpm.metrics)
         self._gpm_poll = Poll(EVERY_SAMPLE, [gpm.read])
@@ -55,7 +60,7 @@ class Device:
         values = self._gpm_poll.value(now_s) or {}
         live, error = bool(values), None
         from_gpm = self._gpm.metrics if self._gpm_poll.problem is None else ()
-        for metrics, poll in self._polls:
+        for metrics, poll in self._fast:
             if metrics[0] in from_gpm:
                 continue
             if (found := poll.value(now_s)) is not None:
@@ -65,6 +70,7 @@ class Device:
                 error = error or poll.problem
         if error and not live:
             raise CallFailed(error)
+        values.update(self._read_slow(now_s))
         if "thermal_margin_c" not in values and "temperature_limit_c" in values and "temperature_c" in values:
             values["thermal_margin_c"] = values["temperature_limit_c"] - values["temperature_c"]
         processes = self._processes.read(now_s, values) if self._processes else None
@@ -77,6 +83,7 @@ class Device:
         """Have the next read ask again for everything that can change."""
         for _, poll in self._polls:
             poll.expire()
+        self._slow_due_s = -math.inf
 
     def missing(self) -> dict[str, str]:
         """What this device has never given, and why."""
@@ -85,6 +92,15 @@ class Device:
     def close(self) -> None:
         with suppress(CallFailed, Unsupported):
             self._gpm.close()
+
+    def _read_slow(self, now_s: float) -> Values:
+        """Most samples find none of these due, and need not visit each."""
+        if now_s >= self._slow_due_s:
+            self._slow_values = {}
+            for poll in self._slow:
+                self._slow_values.update(poll.value(now_s) or {})
+            self._slow_due_s = min((poll.due_s for poll in self._slow if poll.supported), default=math.inf)
+        return self._slow_values
 
     def _problems(self) -> Iterator[tuple[str, str | None]]:
         asked_otherwise = {name for metrics, _ in self._polls for name in metrics}

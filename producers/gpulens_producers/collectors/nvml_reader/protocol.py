@@ -1,6 +1,12 @@
-"""What the reader says. A request is a line with the seconds it may take; an answer is a line of JSON."""
+"""What the reader says. A request is a line with the seconds it may take; an answer has its length first.
 
+Both ends are the same Python and the agent's own, so answers are marshalled: JSON cost a tenth of a read.
+"""
+
+import marshal
 from typing import Literal, TypedDict
+
+_LENGTH_BYTES = 4
 
 # pid, bytes of GPU memory, whether it ran kernels lately
 Process = tuple[int, int | None, bool | None]
@@ -54,3 +60,16 @@ class Answer(TypedDict):
     open_call: OpenCall | None  # a call that is about no one GPU
     gpus: list[GpuReport]  # empty until the driver has started
     xids: list[Xid]
+
+
+def encode(answer: Answer) -> bytes:
+    data = marshal.dumps(answer)  # type: ignore[arg-type]
+    return len(data).to_bytes(_LENGTH_BYTES) + data
+
+
+def decode(received: bytes) -> Answer | None:
+    """None until the whole of it has come."""
+    if len(received) < _LENGTH_BYTES + int.from_bytes(received[:_LENGTH_BYTES]):
+        return None
+    answer: Answer = marshal.loads(received[_LENGTH_BYTES:])
+    return answer

@@ -71,7 +71,8 @@ def _plain(metric: str, period_s: float, *calls: str, of: int | None = None, per
     args = () if of is None else (of,)
 
     def way(call: str) -> Way:
-        return lambda gpu: (gpu.get(call, *args) / per_unit,)
+        name = f"nvmlDeviceGet{call}"
+        return lambda gpu: (gpu.call(name, gpu.handle, *args) / per_unit,)
 
     return Query((metric,), period_s, tuple(map(way, calls)))
 
