@@ -39,7 +39,7 @@ def stop_signal(duration_s: float | None) -> threading.Event:
         # From a thread, since the handler may interrupt `stop.wait` while it holds the event's lock.
         signal.signal(number, lambda *_: _thread.start_new_thread(stop.set, ()))
     if duration_s is not None:
-        timer = threading.Timer(duration_s, stop.set)
+        timer = threading.Timer(min(duration_s, threading.TIMEOUT_MAX), stop.set)
         timer.daemon = True
         timer.start()
     return stop

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from itertools import takewhile
 
 import pytest
 
@@ -85,6 +86,15 @@ def test_what_a_killed_agent_spooled_in_an_outage_reaches_kafka_first(kafka_sett
 def test_bad_usage_is_one_message(arguments, words):
     run = gpulens("agent", "--kafka", f"127.0.0.1:{free_port()}", "--duration", "0", *arguments)
     assert (run.returncode, words in run.stderr, "Traceback" in run.stderr) == (2, True, False)
+
+
+def test_a_duration_too_long_for_a_timer_is_for_ever():
+    command = [*GPULENS, "agent", "--kafka", f"127.0.0.1:{free_port()}", "--duration", "inf"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as agent:
+        said = [*takewhile(lambda line: "Cannot send" not in line, agent.stderr)]
+        agent.terminate()
+        said += agent.stderr
+    assert (agent.returncode, "Traceback" in "".join(said)) == (0, False)
 
 
 def test_an_agent_needs_a_broker():
