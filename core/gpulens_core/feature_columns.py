@@ -21,7 +21,7 @@ DERIVED = {
     "loaded_clock_mhz": "Mean SM clock while under load",
     "cool_clock_mhz": "This GPU's own clock under load when it was last cool and not slowed",
     "clock_loss_pct": "`loaded_clock_mhz` below `cool_clock_mhz`",
-    "power_drop_pct": "Power under load, below the most that this run has sustained",
+    "power_drop_pct": "Power under load, below the most that this load has sustained",
     "throttled_thermal_pct": "Share of samples flagged for heat, by software or hardware",
     "throttled_hw_thermal_pct": "Share of samples flagged for heat by hardware",
     "throttled_power_cap_pct": "Share of samples flagged for the ordinary power cap",

@@ -21,7 +21,9 @@ EVIDENCE = figures(
 
 
 def clock_phrase(evidence: Evidence) -> str:
-    if evidence.get("clock_loss_pct", 1) < 0.5:
+    if "clock_loss_pct" not in evidence:
+        return phrase("; the clock is at {loaded_clock_mhz:,.0f} MHz", evidence)
+    if evidence["clock_loss_pct"] < 0.5:
         return "; the clock has hardly fallen"
     return phrase(
         "; the clock is {clock_loss_pct:.0f}% down, at {loaded_clock_mhz:,.0f} MHz against "

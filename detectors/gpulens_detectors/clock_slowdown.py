@@ -2,15 +2,15 @@
 
 import polars as pl
 
-from gpulens_core.settings.detectors import DetectorSettings, Slowdown
+from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_detectors import clock_loss
 from gpulens_detectors.rule import INFO, WARNING, Evidence, Rule, critical_if, figures, phrase
 
-_COLD_C = 50
 _BRAKE = pl.col("throttled_power_brake_pct").fill_null(0)
 _HEAT = pl.col("throttled_thermal_pct").fill_null(0)
 # The driver sets this flag along with the one for heat, and for a moment whenever it changes clocks.
-_HARDWARE = pl.when(_HEAT == 0).then("throttled_hw_slowdown_pct").fill_null(0)
+_NOT_HEAT = pl.coalesce(pl.col("throttled_thermal_pct") == 0, ~pl.col("hot"))
+_HARDWARE = pl.when(_NOT_HEAT).then("throttled_hw_slowdown_pct").fill_null(0)
 _FLAGGED = pl.max_horizontal(_BRAKE, _HARDWARE)
 
 
@@ -38,7 +38,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         name="slowdown_inferred",
         kind="clock_slowdown",
         headline="Clock slowdown",
-        when=(_FLAGGED == 0) & (_HEAT == 0) & ~pl.col("hot") & _far_too_slow(limits),
+        when=(_FLAGGED == 0) & (_HEAT == 0) & ~pl.col("hot") & pl.col("too_slow"),
         share=pl.col("loaded_share"),
         hold_s=limits.inferred_hold_s,
         clear_s=limits.clear_s,
@@ -49,17 +49,6 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     return [flagged, inferred]
 
 
-def _far_too_slow(limits: Slowdown) -> pl.Expr:
-    power_share = pl.col("loaded_power_w") / pl.col("power_limit_w")
-    # Under its ordinary cap a small card can run at 40% of its top clock, but then its power makes it warm.
-    capped = pl.coalesce(pl.col("throttled_power_cap_pct") > 0, power_share >= 0.8, True)
-    plausible = capped & (pl.col("temperature_c") > _COLD_C).fill_null(True)
-    floor_pct = pl.when(plausible).then(limits.power_capped_clock_pct).otherwise(limits.clock_pct)
-    busy = pl.col("activity_pct").is_not_null() | (power_share >= 0.8)
-    on_purpose = pl.max_horizontal("throttled_clock_setting_pct", pl.col("idle_flag_pct") - 50, 0) > 0
-    return busy & ~on_purpose & (pl.col("loaded_clock_mhz") < pl.col("top_clock_mhz") * floor_pct / 100)
-
-
 def _explain_flag(evidence: Evidence) -> tuple[str, str]:
     if evidence.get("throttled_power_brake_pct"):
         return (
@@ -68,7 +57,7 @@ def _explain_flag(evidence: Evidence) -> tuple[str, str]:
             "brake is released.",
         )
     return (
-        "the hardware slows it, and the driver does not blame heat" + clock_loss.clock_phrase(evidence),
+        "the hardware slows it, and not for heat" + clock_loss.clock_phrase(evidence),
         "Check the GPU's power cables and the power supplies, and the BMC's event log. Drain the "
         "node if it goes on.",
     )

@@ -7,11 +7,12 @@ from gpulens_core.text import duration, size
 from gpulens_detectors.rule import Evidence, Figure, Rule, critical_if, figures
 
 _LEAST_RISES = 5
+_LEAST_STEADY_RISES = 3
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits, left = settings.gpu_memory, pl.col("memory_exhaustion_s")
-    steady = (pl.col("climb_rises") >= _LEAST_RISES) & pl.col("growth_holds")
+    steady = (pl.col("climb_rises") >= _LEAST_RISES) & (pl.col("steady_rises") >= _LEAST_STEADY_RISES)
     # A pool that sits just under the limit and creeps by a few MiB would otherwise look minutes from death.
     real = pl.col("climb_bytes") >= 0.02 * pl.col("capacity_bytes")
     growing = Rule(
@@ -25,7 +26,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         & (left <= limits.horizon_s),
         severity=critical_if(left <= limits.critical_s),
         group_by="run",
-        clear_s=limits.clear_s,
+        clear_s=2 * limits.clear_s,  # some leaks grow only once an epoch
         recovered=pl.col("reallocated"),
         evidence=figures(
             "last", "memory_used_pct", "memory_used_bytes", "memory_growth_bytes_per_s", "memory_exhaustion_s"

@@ -3,7 +3,7 @@
 import polars as pl
 
 from gpulens_core.settings.detectors import DetectorSettings
-from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures, phrase
+from gpulens_detectors.rule import GPU_AND_RUN, INFO, WARNING, Evidence, Figure, Rule, figures, phrase
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
@@ -12,12 +12,16 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     # Slow samples cannot tell a run of luck from a recovery.
     going_on = (pl.col("recent_wait_pct") >= limits.wait_pct - 5) | (pl.col("moments") <= 2)
     unexplained = ~pl.col("harmed") & (pl.col("explained_share") < 0.2)
+    # A desktop or a notebook looks much the same: a little memory, or a rare burst.
+    rare = (pl.col("rhythm_mean_wait_pct") > 92) & (pl.col("bursts_per_s") < 1 / 15)
+    doubtful = rare | (pl.col("memory_used_bytes") < 2**30)
     return [
         Rule(
             name="bursts",
             kind="gpu_starvation",
             headline="GPU starvation",
             when=in_rhythm & going_on & unexplained & ~pl.col("serving"),
+            severity=pl.when(doubtful).then(INFO).otherwise(WARNING),
             subject=GPU_AND_RUN,
             group_by="run",
             hold_s=limits.hold_s,
@@ -43,8 +47,7 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
         detail += "; the data does not show what it waits for"
     return (
         detail,
-        "Profile a few steps to see what runs between the bursts. The usual causes are too few "
-        "loader workers, "
-        "preprocessing or offloading on the CPU, and slow reads. If it serves requests, this is only "
-        "light traffic.",
+        "Profile a few steps to see what runs between the bursts. The usual causes are too few loader "
+        "workers, preprocessing or offloading on the CPU, and slow reads. If it serves requests, this is "
+        "only light traffic.",
     )

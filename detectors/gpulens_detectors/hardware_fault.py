@@ -19,18 +19,20 @@ from gpulens_detectors.rule import (
     phrase,
 )
 
-_fault = partial(Rule, kind="hardware_fault", headline="Hardware fault", group_by="subject")
+# A card may be replaced while its node is down. One that still reports its fault opens a new finding.
+_fault = partial(
+    Rule, kind="hardware_fault", headline="Hardware fault", group_by="subject", ended_by=(EventKind.REBOOT,)
+)
 
 _LINKS = {"pcie_lanes": "PCIe lanes", "pcie_generation": "PCIe generation", "nvlink_up_count": "NVLinks up"}
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
-    return [*_event_rules(settings.faults), *_memory_rules(settings.faults), _link_rule(settings.faults)]
+    return [*_event_rules(settings.faults), *_memory_rules(), _link_rule(settings.faults)]
 
 
 def _event_rules(limits: Faults) -> list[Rule]:
-    repaired = pl.col("kind").is_in([EventKind.GPU_RESET, EventKind.REBOOT])
-    lasting = partial(_fault, source="events", clear_s=None, recovered=repaired)
+    lasting = partial(_fault, source="events", clear_s=None, ended_by=(EventKind.GPU_RESET, EventKind.REBOOT))
     xid = partial(lasting, evidence=xids.EVIDENCE, explain=xids.explain)
     unknown = xids.IS_XID & ~pl.col("code").is_in([*xids.KNOWN, *xids.CONSEQUENCES])
     return [
@@ -48,7 +50,7 @@ def _event_rules(limits: Faults) -> list[Rule]:
     ]
 
 
-def _memory_rules(limits: Faults) -> list[Rule]:
+def _memory_rules() -> list[Rule]:
     failed = pl.col("remap_failed") == 1
     return [
         _fault(
@@ -87,7 +89,7 @@ def _explain_remap(evidence: Evidence) -> tuple[str, str]:
 
 def _link_rule(limits: Faults) -> Rule:
     # An idle GPU slows its link to save power, so only a loaded one tells.
-    loaded = (pl.col("activity_pct").is_not_null()) & (pl.col("loaded_share") >= 0.5)
+    loaded = pl.col("activity_pct") >= 90
     fell = pl.any_horizontal((pl.col(link) < pl.col(f"best_{link}")).fill_null(False) for link in _LINKS)
     behind_peers = pl.any_horizontal((pl.col(f"peer_{link}_gap") < 0).fill_null(False) for link in _LINKS)
     # A card that has always sat in a narrow slot is worth a note, and no more.

@@ -18,6 +18,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         headline="Host memory is nearly full",
         when=fullest >= limits.full_pct,
         subject=GPU_AND_RUN,
+        per_gpu=False,
         hold_s=limits.hold_s,
         clear_s=limits.clear_s,
         evidence=_FIGURES,
@@ -33,6 +34,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             & (pl.col("node_memory_pct") >= limits.full_pct)
         ),
         subject=GPU_AND_RUN,
+        per_gpu=False,
         hold_s=limits.hold_s,
         clear_s=limits.clear_s,
         lost_share=pl.when(pl.col("stall_cause") == "memory").then(pl.col("extra_wait_pct") / 100),
@@ -50,6 +52,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         source="events",
         when=pl.col("kind") == EventKind.OOM_KILL,
         subject=pl.col("run_id"),
+        per_gpu=False,
         clear_s=limits.clear_s,
         evidence=figures("last", "cgroup", "detail"),
         explain=_explain_kill,

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import polars as pl
 
+from gpulens_core.records import EventKind
+
 INFO, WARNING, CRITICAL = (pl.lit(level) for level in (1, 2, 3))
 
 Evidence = dict[str, Any]
@@ -61,10 +63,13 @@ class Rule:
     group_by: Literal["node", "run", "subject"] = "node"  # whose episodes make one incident
     priority: int = 0  # in an incident, the highest tells the story
     hold_s: float = 0  # seconds of the symptom that open an episode, or raise its severity
+    least_windows: int = 2  # however long each stands for: one sample proves nothing
     least_share: float = 0.3  # a symptom that is rarer than this fades before it gets there
     share: pl.Expr = field(default_factory=lambda: pl.lit(1.0))  # of the window that shows the symptom
     lost_share: pl.Expr = field(default_factory=lambda: pl.lit(None, pl.Float64))  # of the window's GPU time
-    recovered: pl.Expr = field(default_factory=lambda: pl.lit(False))
+    recovered: pl.Expr | None = None  # the windows that end an episode at once
+    ended_by: tuple[EventKind, ...] = ()  # for their subject; for the whole node if they have none
+    per_gpu: bool = True  # whether its figures are about one GPU
     owner_prefix: str = ""
 
 

@@ -21,7 +21,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             source="events",
             when=_KIND == EventKind.NODE_SILENT,
             clear_s=None,
-            recovered=_KIND.is_in([EventKind.NODE_BACK, EventKind.NODE_FORGOTTEN]),
+            ended_by=(EventKind.NODE_BACK, EventKind.NODE_FORGOTTEN),
             evidence={"last_heard": Figure(pl.col("ts").dt.strftime("%Y-%m-%dT%H:%M:%SZ"), "first")},
             explain=lambda _: (
                 "the node stopped reporting without a clean shutdown, so its GPUs are not watched",
@@ -37,9 +37,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             subject=collector,
             clear_s=None,
             # A new agent reports anew whatever still fails.
-            recovered=_KIND.is_in(
-                [EventKind.COLLECTOR_RECOVERED, EventKind.AGENT_STARTED, EventKind.NODE_FORGOTTEN]
-            ),
+            ended_by=(EventKind.COLLECTOR_RECOVERED, EventKind.AGENT_STARTED, EventKind.NODE_FORGOTTEN),
             evidence={"collector": Figure(pl.col("source"), "last"), **figures("last", "detail")},
             explain=_explain_collector,
             priority=2,

@@ -6,6 +6,7 @@ from gpulens_core.settings.detectors import DetectorSettings, Thermal
 from gpulens_detectors import clock_loss
 from gpulens_detectors.rule import INFO, WARNING, Evidence, Figure, Rule, critical_if, figures, phrase
 
+_COLD_C = 60
 _LOSS = pl.col("clock_loss_pct")
 _FLAGGED = pl.col("throttled_thermal_pct")
 _EVIDENCE = (
@@ -18,8 +19,14 @@ _EVIDENCE = (
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.thermal
-    severe = limits.critical_loss_pct <= _LOSS
-    at_full_speed = (_LOSS < 1) & pl.col("usual_clock_mhz").is_not_null()
+    # A clock that fell while power held fell for the power cap, under a heavier load.
+    power_held = pl.coalesce(
+        pl.col("loaded_power_w") >= 0.9 * pl.col("power_limit_w"), pl.col("power_drop_pct") < 10, False
+    )
+    severe = _LOSS.ge(limits.critical_loss_pct) & ~power_held
+    # Some laptops' drivers keep the flag set on a cold GPU.
+    cold = (pl.col("temperature_max_c") < _COLD_C) & ~pl.col("hot_memory")
+    harmless = (_LOSS < 1) | (cold & (_LOSS.fill_null(0) < 10))
     flagged = Rule(
         name="thermal_flag",
         kind="thermal_throttling",
@@ -28,7 +35,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         share=_FLAGGED / 100,
         severity=critical_if(
             severe | (pl.col("throttled_hw_thermal_pct") > 0),
-            pl.when(at_full_speed).then(INFO).otherwise(WARNING),
+            pl.when(harmless).then(INFO).otherwise(WARNING),
         ),
         hold_s=limits.hold_s,
         least_share=0.1,
@@ -46,7 +53,9 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         headline="Thermal throttling",
         when=_FLAGGED.is_null() & _pinned_and_giving_way(limits),
         share=pl.col("loaded_share"),
-        severity=critical_if(severe),
+        # Without utilization, a job that has merely ended on a hot card can look the same.
+        severity=critical_if(severe & pl.col("activity_pct").is_not_null()),
+        least_windows=6,
         hold_s=limits.inferred_hold_s,
         least_share=0.2,
         clear_s=limits.clear_s,
@@ -62,15 +71,20 @@ def _pinned_and_giving_way(limits: Thermal) -> pl.Expr:
     holds. Only heat lowers both, and it does so at the highest temperature that the GPU reaches."""
     below_ceiling = pl.col("ceiling_c") - pl.col("temperature_max_c")
     # Hard throttling makes the temperature swing.
-    pinned = (below_ceiling <= 2) | ((below_ceiling <= 8) & (_LOSS >= 15)) | pl.col("hot_memory")
+    pinned = (below_ceiling <= 2) | ((below_ceiling <= 8) & (_LOSS >= 10)) | pl.col("hot_memory")
     power = pl.col("loaded_power_w")
     # These two serve a log that begins already throttled, and one without power.
     far_from_cap = (power < 0.9 * pl.col("power_limit_w")) | power.is_null()
     very_hot = pl.coalesce(
         pl.col("thermal_margin_c") <= 1, pl.col("temperature_max_c") >= limits.hot_c + 5
     ) | pl.col("hot_memory")
-    gave_way = (pl.col("power_drop_pct") >= limits.power_drop_pct) | (far_from_cap & very_hot & (_LOSS >= 10))
-    return pl.col("hot") & pinned & (limits.clock_loss_pct <= _LOSS) & gave_way
+    dropped = pl.col("power_drop_pct") >= pl.max_horizontal(
+        limits.power_drop_pct, 1.5 * pl.col("power_noise_pct")
+    )
+    of_limit_pct = pl.col("recent_power_w") / pl.col("power_limit_w") * 100
+    at_cap = (of_limit_pct >= 98 - 2 * pl.col("power_noise_pct")).fill_null(False)
+    gave_way = (dropped & ~at_cap) | (far_from_cap & very_hot & (_LOSS >= 10))
+    return pl.col("hot") & pinned & _LOSS.ge(limits.clock_loss_pct) & gave_way
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:

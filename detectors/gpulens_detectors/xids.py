@@ -79,4 +79,7 @@ def is_one_of(codes: dict[int, Xid]) -> pl.Expr:
 def explain(evidence: Evidence) -> tuple[str, str]:
     code, count = evidence["xid"], evidence["count"]
     xid = KNOWN.get(code, Xid("gpulens does not know this code", "Look it up in NVIDIA's Xid catalog."))
-    return f"Xid {code}, {xid.meaning}" + (f" ({count} Xids in all)" if count > 1 else ""), xid.action
+    detail, latest = f"Xid {code}, {xid.meaning}", evidence["latest_xid"]
+    if latest != code and latest in KNOWN:
+        detail += f", and last Xid {latest}, {KNOWN[latest].meaning}"
+    return detail + (f" ({count} Xids in all)" if count > 1 else ""), xid.action

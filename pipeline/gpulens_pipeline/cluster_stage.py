@@ -58,21 +58,21 @@ class ClusterStage:
 
     def _merge(self, verdicts: list[Verdict]) -> None:
         incidents = self._state.incidents
-        homes = {member: incident for incident in incidents for member in incident.members}
+        homes = {member: incident for incident in incidents for member in incident.open}
         groups = defaultdict(list)
         for incident in incidents:
-            groups[group_of(incident.members[incident.id])].append(incident)
+            groups[incident.group].append(incident)
         # Known verdicts come first, so that a new one finds each incident as it stood when it opened.
         for verdict in sorted(verdicts, key=lambda v: (v.id not in homes, v.opened_at, v.id)):
             group = groups[group_of(verdict)]
             home = homes.get(verdict.id) or next((each for each in group if each.takes(verdict)), None)
             if home is None:
-                home = Incident(verdict.id)
+                home = Incident(verdict.id, group_of(verdict))
                 group.append(home)
                 incidents.append(home)
-            home.members[verdict.id] = verdict
+            home.update(verdict)
             self._findings[home.id] = home
-        self._state.incidents = [incident for incident in incidents if not incident.ended]
+        self._state.incidents = [incident for incident in incidents if incident.open]
 
     def _account(self, summary: Summary) -> None:
         jobs = self._state.jobs

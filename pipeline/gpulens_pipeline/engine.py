@@ -56,7 +56,7 @@ class Engine:
         sources = {"features": features, "events": _as_symptom_source(placed.get("events", _NOTHING))}
         for rule in self._rules:
             name = f"episodes.{rule.name}"
-            found = episodes.advance(rule, sources[rule.source], self._state.get(name, _NOTHING), clocks)
+            found = episodes.advance(rule, sources, self._state.get(name, _NOTHING), clocks)
             self._state[name] = episodes.still_open(found)
             output.verdicts += verdicts_of(rule, found)
             output.urgent |= is_news(found)
@@ -104,7 +104,7 @@ def _as_symptom_source(events: pl.DataFrame) -> pl.DataFrame:
     return conform(events, pl.Schema({**SCHEMAS["events"], "watermark": pl.Int64()})).with_columns(
         gpu_key=GPU_KEY,
         known="watermark",
-        order=pl.int_range(pl.len()),
+        order=pl.int_range(pl.len()) + 1,  # after the windows that closed at the same moment
         start_us=pl.col("ts").dt.epoch("us"),
         until_us=pl.col("ts").dt.epoch("us"),
         sampled_s=pl.lit(1.0),

@@ -5,6 +5,7 @@ event when it arrived. That order is the same however the input is cut into batc
 """
 
 import math
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -12,13 +13,12 @@ from gpulens_core.findings import SEVERITIES
 from gpulens_detectors.rule import Rule
 from gpulens_pipeline.batch import NODE
 from gpulens_pipeline.event_time import with_watermark
+from gpulens_pipeline.stage import Frames
 
 KEY = [*NODE, "subject"]
 IDENTITY = ("gpu", "gpu_uuid", "pci_bus_id")
 OWNER = ("job", "run_id", "user")
 
-# No single window opens a finding that has a hold, however long it stands for.
-_MOST_PER_WINDOW = 0.7
 _TICKS_PER_HALF_LIFE = 1_000_000
 _PROGRESS = {level: f"progress_{level}" for level in range(1, len(SEVERITIES) + 1)}
 
@@ -26,7 +26,8 @@ _PROGRESS = {level: f"progress_{level}" for level in range(1, len(SEVERITIES) + 
 def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
     """A row per symptom, shaped as an episode of its own."""
     seconds = pl.col("sampled_s") * rule.share
-    progress = (seconds / rule.hold_s).clip(0, _MOST_PER_WINDOW) if rule.hold_s else pl.lit(1.0)
+    most = 1 / (rule.least_windows - 0.6)  # the slack lets that many reach the hold despite some fading
+    progress = (seconds / rule.hold_s).clip(0, most) if rule.hold_s else pl.lit(1.0)
     figures = {
         column: value
         for name, figure in rule.evidence.items()
@@ -52,29 +53,30 @@ def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def recoveries(rule: Rule, rows: pl.DataFrame, episodes: pl.DataFrame) -> pl.DataFrame:
+def recoveries(rule: Rule, sources: Frames, episodes: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """The rows that end an episode at once. One without a subject ends all of its node's."""
-    ends = rows.filter(rule.recovered).select(
-        *NODE, "known", "order", recovered_us="start_us", only=rule.subject.cast(pl.String)
-    )
-    subjects = episodes.select(KEY).unique()
-    return (
-        ends.join(subjects, on=NODE)
-        .filter(pl.col("only").is_null() | (pl.col("only") == pl.col("subject")))
-        .drop("only")
-    )
+    by_event = pl.col("kind").is_in(rule.ended_by) if rule.ended_by else None
+    for rows, ending in ((sources["features"], rule.recovered), (sources["events"], by_event)):
+        if rows.height and ending is not None:
+            yield (
+                rows.filter(ending)
+                .select(*NODE, "known", "order", recovered_us="start_us", only=rule.subject.cast(pl.String))
+                .join(episodes.select(KEY).unique(), on=NODE)
+                .filter(pl.col("only").is_null() | (pl.col("only") == pl.col("subject")))
+                .drop("only")
+            )
 
 
-def advance(rule: Rule, rows: pl.DataFrame, saved: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
-    """The saved episodes and those that `rows` start, each with `closed_at` and whether it `changed`."""
+def advance(rule: Rule, sources: Frames, saved: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
+    """The saved episodes and those that start now, each with `closed_at` and whether it `changed`."""
+    rows = sources[rule.source]
     matches = rows.filter(rule.when) if rows.height else rows
     if not (matches.height or saved.height):
         return pl.DataFrame()
     fresh = symptoms(rule, matches) if matches.height else pl.DataFrame()
     blank = pl.DataFrame(schema=dict.fromkeys(("level", "opened_at", "recovered_us", "order"), pl.Int64))
     parts = pl.concat([saved, fresh, blank], how="diagonal_relaxed")
-    if rows.height:
-        parts = pl.concat([parts, recoveries(rule, rows, parts)], how="diagonal_relaxed")
+    parts = pl.concat([parts, *recoveries(rule, sources, parts)], how="diagonal_relaxed")
     # Saved episodes have no `order`, and come first.
     parts = parts.sort(*KEY, pl.col("order").is_not_null(), "known", "order")
     return _close(rule, with_watermark(_merge(rule, _number(rule, parts)), clocks))

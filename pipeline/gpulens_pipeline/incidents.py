@@ -1,6 +1,6 @@
 """The `findings` table: verdicts that have one cause, told as one incident."""
 
-from collections.abc import Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,50 +16,95 @@ def group_of(verdict: Verdict) -> tuple[str, ...]:
     return verdict.cluster, verdict.node, verdict.kind, verdict.group
 
 
+class Span(msgspec.Struct, frozen=True):
+    """What some verdicts add up to."""
+
+    lead: Verdict  # the one that tells the story
+    owner: Verdict  # the best of those that name a job
+    level: int
+    start_us: int
+    until_us: int
+    lost_s: float | None
+    gpus: frozenset[int]
+    gpu_uuids: frozenset[str]
+    jobs: frozenset[str]
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Span":
+        named = (_set_of(verdict.gpu), _set_of(verdict.gpu_uuid), _set_of(verdict.job))
+        return cls(
+            verdict, verdict, verdict.level, verdict.start_us, verdict.until_us, verdict.lost_s, *named
+        )
+
+    def plus(self, other: "Span") -> "Span":
+        costs = [cost for cost in (self.lost_s, other.lost_s) if cost is not None]
+        return Span(
+            lead=min(self.lead, other.lead, key=_rank),
+            owner=min(self.owner, other.owner, key=lambda verdict: (verdict.job is None, _rank(verdict))),
+            level=max(self.level, other.level),
+            start_us=min(self.start_us, other.start_us),
+            until_us=max(self.until_us, other.until_us),
+            lost_s=sum(costs) if costs else None,
+            gpus=self.gpus | other.gpus,
+            gpu_uuids=self.gpu_uuids | other.gpu_uuids,
+            jobs=self.jobs | other.jobs,
+        )
+
+
 class Incident(msgspec.Struct):
-    """It takes the id of the verdict that opened first."""
+    """It takes the id of the verdict that opened first. Those that have ended are kept only as a sum."""
 
     id: str
-    members: dict[str, Verdict] = {}
-
-    @property
-    def ended(self) -> bool:
-        return all(member.closed_at is not None for member in self.members.values())
+    group: tuple[str, ...]
+    open: dict[str, Verdict] = {}
+    past: Span | None = None
+    closed_at: int = 0  # when the last of those ended
 
     def takes(self, verdict: Verdict) -> bool:
         """Whether the incident was still open when `verdict` opened."""
-        return any(m.closed_at is None or m.closed_at >= verdict.opened_at for m in self.members.values())
+        return bool(self.open) or self.closed_at >= verdict.opened_at
+
+    def update(self, verdict: Verdict) -> None:
+        self.open[verdict.id] = verdict
+        if verdict.closed_at is not None:
+            ended = Span.of(self.open.pop(verdict.id))
+            self.past = self.past.plus(ended) if self.past else ended
+            self.closed_at = max(self.closed_at, verdict.closed_at)
 
     def row(self) -> dict[str, Any]:
-        members = sorted(self.members.values(), key=lambda member: (member.opened_at, member.id))
-        lead = max(members, key=lambda m: (m.priority, m.level, round(m.lost_s or 0)))
-        owner = next((member for member in (lead, *members) if member.job is not None), lead)
-        gpus = _distinct([member.gpu for member in members])
-        costs = [member.lost_s for member in members if member.lost_s is not None]
-        summary = f"{lead.headline} on {_place(lead, gpus)}{_owned_by(owner)}: {lead.detail}."
+        span = reduce(Span.plus, filter(None, [self.past, *map(Span.of, self.open.values())]))
+        lead, gpus = span.lead, sorted(span.gpus)
+        worst = (
+            f"on GPU {lead.gpu}, for one, " if len(gpus) > 1 and lead.per_gpu and lead.gpu is not None else ""
+        )
+        summary = f"{lead.headline} on {_place(lead, gpus)}{_owned_by(span.owner)}: {worst}{lead.detail}."
         return {
             **{
                 name: getattr(lead, name)
                 for name in ("kind", "cluster", "node", "gpu", "gpu_uuid", "simulated")
             },
-            **{name: getattr(owner, name) for name in ("job", "run_id", "user")},
+            **{name: getattr(span.owner, name) for name in ("job", "run_id", "user")},
             "id": self.id,
-            "severity": SEVERITIES[max(member.level for member in members) - 1],
-            "start": min(member.start_us for member in members),
-            "end": max(member.until_us for member in members) if self.ended else None,
+            "severity": SEVERITIES[span.level - 1],
+            "start": span.start_us,
+            "end": None if self.open else span.until_us,
             "summary": printable(summary),
             "evidence": msgspec.json.encode(lead.evidence).decode(),
-            "lost_gpu_seconds": round(sum(costs), 1) if costs else None,
+            "lost_gpu_seconds": None if span.lost_s is None else round(span.lost_s, 1),
             "action": printable(lead.action),
             "nodes": [lead.node],
             "gpus": gpus,
-            "gpu_uuids": _distinct([member.gpu_uuid for member in members]),
-            "jobs": _distinct([member.job for member in members]),
+            "gpu_uuids": sorted(span.gpu_uuids),
+            "jobs": sorted(span.jobs),
         }
 
 
-def _distinct(values: Sequence[Value | None]) -> list[Value]:
-    return sorted({value for value in values if value is not None})
+def _rank(verdict: Verdict) -> tuple[int, int, int, int, str]:
+    return -verdict.priority, -verdict.level, -round(verdict.lost_s or 0), verdict.opened_at, verdict.id
+
+
+def _set_of(value: Value | None) -> frozenset[Value]:
+    return frozenset() if value is None else frozenset([value])
 
 
 def _place(lead: Verdict, gpus: list[int]) -> str:

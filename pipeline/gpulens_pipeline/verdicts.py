@@ -32,6 +32,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     opened_at: int  # these two are engine time
     closed_at: int | None
     lasting: bool  # quiet does not end it
+    per_gpu: bool
     headline: str
     detail: str
     action: str
@@ -78,7 +79,9 @@ def _verdict(rule: Rule, row: Mapping[str, Any]) -> Verdict:
         "start_us",
     )
     return Verdict(
-        **{name: row[name] for name in (*copied, "opened_at", "closed_at", "lost_s")},
+        **{name: row[name] for name in (*copied, "closed_at", "lost_s")},
+        # An event comes after the windows that closed at the same moment, perhaps in a later batch.
+        opened_at=row["opened_at"] + (rule.source == "events"),
         id=hashlib.sha256(identity).hexdigest()[:16],
         kind=rule.kind,
         group=group,
@@ -86,6 +89,7 @@ def _verdict(rule: Rule, row: Mapping[str, Any]) -> Verdict:
         simulated=bool(row["simulated"]),
         until_us=max(row["until_us"], row["recovered_us"] or 0),
         lasting=rule.clear_s is None,
+        per_gpu=rule.per_gpu,
         headline=rule.headline,
         detail=detail,
         action=action,

@@ -12,8 +12,8 @@ from gpulens_pipeline.stage import Frames
 WINDOW = [*NODE, "window"]
 NO_GPU = "-"
 
-LOADED_PCT = 70  # clocks and power mean little below this load
-BURST_PCT = 40
+LOADED_PCT = 50  # clocks and power mean little below this load
+BURST_PCT, PAUSE_PCT = 40, 20  # a burst follows a pause, so noise around one level is none
 
 _LABELS = (*GPU_LABELS, *OWNER_LABELS, "other_jobs")
 _REASONS = {
@@ -54,6 +54,7 @@ def _per_sample() -> dict[str, pl.Expr]:
 
 def _gpu_aggregates() -> dict[str, pl.Expr]:
     bursting = pl.col("bursting")
+    decided = bursting.drop_nulls()
     return (
         {
             m.name: pl.col(m.name).max() if m.type is int else pl.col(m.name).mean()
@@ -71,9 +72,9 @@ def _gpu_aggregates() -> dict[str, pl.Expr]:
             "memory_low_bytes": pl.col("memory_used_bytes").min(),
             "memory_last_bytes": pl.col("memory_used_bytes").last(ignore_nulls=True),
             "memory_room_bytes": (pl.col("memory_used_bytes") + pl.col("memory_free_bytes")).max(),
-            "starts_bursting": bursting.first(),
-            "ends_bursting": bursting.last(),
-            "inner_bursts": (bursting & ~bursting.shift()).sum().cast(pl.Float64),
+            "starts_bursting": bursting.first(ignore_nulls=True),
+            "ends_bursting": bursting.last(ignore_nulls=True),
+            "inner_bursts": (decided & ~decided.shift()).sum().cast(pl.Float64),
         }
     )
 
@@ -95,7 +96,10 @@ def _widen(samples: pl.DataFrame, table: str) -> pl.DataFrame:
 
 def _gpu_windows(samples: pl.DataFrame) -> pl.DataFrame:
     samples = samples.with_columns(**_per_sample(), gpu_key=GPU_KEY.fill_null(""))
-    samples = samples.with_columns(bursting=pl.col("activity_pct") >= BURST_PCT)
+    activity = pl.col("activity_pct")
+    samples = samples.with_columns(
+        bursting=pl.when(activity >= BURST_PCT).then(True).when(activity <= PAUSE_PCT).then(False)
+    )
     return _aggregate(samples, [*WINDOW, "gpu_key"], _gpu_aggregates() | _TIMING)
 
 

@@ -134,6 +134,14 @@ def test_short_log_is_not_judged(hot: Path, tmp_path: Path) -> None:
     assert "thermal_throttling" not in reasons(analyze(hot))
 
 
+def test_a_log_that_is_hot_throughout_is_not_called_healthy(tmp_path: Path) -> None:
+    header = "timestamp, utilization.gpu, temperature.gpu, clocks.sm"
+    for degrees, doubted in ((84, True), (60, False)):
+        rows = (f"{stamp(n)}, 99, {degrees}, 1600" for n in range(200))
+        analysis = analyze(save(tmp_path / "n.csv", header, *rows))
+        assert ("cannot be ruled out" in reasons(analysis).get("thermal_throttling", "")) == doubted
+
+
 def test_checks_are_counted_by_gpu(tmp_path: Path) -> None:
     rows = [f"{stamp(n)}, {row}" for n in range(200) for row in ("0, 90, 0", "1, [N/A], [N/A]")]
     analysis = analyze(

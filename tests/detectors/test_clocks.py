@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from support.traces import at, during, findings, kinds, t, trace
+from support.traces import at, during, findings, kinds, noise, t, trace
 
 
 def gpu(seconds=900, interval=1.0, **columns):
@@ -85,6 +85,64 @@ def test_a_log_that_begins_throttled_is_judged_against_the_cards_limits():
 )
 def test_look_alikes_raise_nothing(samples):
     assert findings(gpu_samples=samples) == []
+
+
+@pytest.mark.parametrize("interval", [1, 5, 10])
+def test_a_hot_card_with_noisy_power_at_its_cap_is_not_throttled(interval):
+    warming = 1 - (-t / 150).exp()
+    hot = {"temperature_c": 40 + 40 * warming, "sm_clock_mhz": 1200 - 300 * warming}
+    assert findings(gpu_samples=gpu(7200, interval, power_w=67 + noise(5), power_limit_w=70, **hot)) == []
+
+
+def test_lowering_the_power_limit_of_a_hot_card_is_not_throttling():
+    lowered = {"power_w": during(0, 300, 349, 279) + noise(1), "power_limit_w": during(0, 300, 350, 280)}
+    hot = {"temperature_c": during(0, 100, 60, 82), "sm_clock_mhz": during(0, 300, 1800, 1500)}
+    assert findings(gpu_samples=gpu(**lowered, **hot)) == []
+
+
+def test_an_earlier_and_hotter_load_hides_no_throttling():
+    samples = gpu(
+        1800,
+        utilization_pct=during(300, 600, 0, 100),
+        temperature_c=during(0, 300, 95, during(300, 800, 60, 83)),
+        sm_clock_mhz=during(0, 800, 1800, 1700),
+        power_w=during(0, 800, 300, 270) + noise(2),
+    )
+    assert [finding["start"] for finding in findings(gpu_samples=samples)] == [at(800)]
+
+
+def test_with_nothing_to_compare_with_the_loss_is_unknown():
+    (finding,) = findings(gpu_samples=gpu(temperature_c=84, sm_clock_max_mhz=3105, clock_reasons=0x20))
+    assert (finding["severity"], finding["lost_gpu_seconds"]) == ("warning", None)
+
+
+def test_a_flag_on_a_cold_gpu_is_only_a_note():
+    samples = gpu(utilization_pct=20, temperature_c=45, sm_clock_mhz=210, clock_reasons=0x24)
+    assert kinds(gpu_samples=samples) == [("thermal_throttling", "info")]
+
+
+def test_a_hardware_slowdown_on_a_hot_gpu_is_heat_where_the_log_has_no_flag_for_that():
+    samples = throttled(clock_reasons=during(200, 500, 0x8, 0), clock_reasons_known=0xC)
+    assert kinds(gpu_samples=samples) == [("thermal_throttling", "warning")]
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        pytest.param({"sm_clock_mhz": 900, "sm_clock_max_mhz": 3105, "power_w": 45}, id="a laptop"),
+        pytest.param({"sm_clock_mhz": during(0, 3, 1590, 735), "power_w": 69}, id="70 W in a cold aisle"),
+        pytest.param({"sm_clock_mhz": during(0, 300, 1410, 600), "power_w": 149}, id="a lowered limit"),
+    ],
+)
+def test_a_low_cap_on_a_cool_card_is_no_slowdown(card):
+    samples = gpu(temperature_c=45, clock_reasons=0x4, memory_busy_pct=50 + noise(5), **card)
+    assert findings(gpu_samples=samples) == []
+
+
+def test_a_gpu_that_was_always_slow_is_compared_with_its_like():
+    cards = [gpu(gpu=n, gpu_model="H100", sm_clock_mhz=495 if n == 2 else 1980) for n in range(4)]
+    (finding,) = findings(gpu_samples=cards)
+    assert (finding["kind"], finding["gpus"], finding["lost_gpu_seconds"]) == ("clock_slowdown", [2], 675)
 
 
 @pytest.mark.parametrize("interval", [1, 50])

@@ -1,5 +1,6 @@
 """Xids, memory errors, links and frozen readings."""
 
+import polars as pl
 import pytest
 
 from gpulens_detectors.coverage import unmade_checks
@@ -46,6 +47,25 @@ def test_an_ecc_error_stays_open_until_the_counter_is_cleared():
     assert (finding["start"], finding["end"]) == (at(100), at(2000))
 
 
+def test_a_reboot_ends_the_fault_of_a_replaced_card_and_not_of_one_that_stays():
+    def card(uuid, seconds):
+        return trace(seconds, gpu_uuid=uuid, remap_failed=1).filter(
+            ~pl.col("ts").is_between(at(100), at(500))
+        )
+
+    found = findings(gpu_samples=[card("gone", 100), card("kept", 900)], events=events((450, "reboot", {})))
+    assert sorted((finding["gpu_uuid"], finding["start"], finding["end"]) for finding in found) == [
+        ("gone", at(0), at(450)),
+        ("kept", at(0), at(450)),
+        ("kept", at(501), None),
+    ]
+
+
+def test_a_later_and_different_xid_is_named_too():
+    (finding,) = findings(events=events(xid(0, 74), xid(90_000, 79)))
+    assert "Xid 79, the GPU has fallen off the bus" in finding["summary"]
+
+
 def test_a_link_counts_only_under_load():
     link = {"gpu": 0, "pcie_generation": during(200, 600, 3, 5), "pcie_generation_max": 5}
     assert findings(gpu_samples=trace(900, utilization_pct=during(200, 600, 0, 100), **link)) == []
@@ -59,7 +79,10 @@ def test_a_narrow_link_is_a_warning_only_where_its_peers_are_wide():
         return trace(200, gpu=gpu, utilization_pct=100, pcie_lanes=lanes, pcie_lanes_max=16)
 
     assert kinds(gpu_samples=card(0, 8)) == [("hardware_fault", "info")]
-    assert kinds(gpu_samples=[card(0, 8), card(1, 16), card(2, 16)]) == [("hardware_fault", "warning")]
+    assert kinds(gpu_samples=[card(0, 8), card(1, 16)]) == [("hardware_fault", "info")]
+    assert kinds(gpu_samples=[card(gpu, 16 if gpu else 8) for gpu in range(4)]) == [
+        ("hardware_fault", "warning")
+    ]
 
 
 def test_frozen_readings_are_a_gap_and_an_idle_gpus_are_not():
@@ -67,6 +90,7 @@ def test_frozen_readings_are_a_gap_and_an_idle_gpus_are_not():
     (finding,) = findings(gpu_samples=trace(1100, utilization_pct=90, **still))
     assert (finding["kind"], finding["end"]) == ("telemetry_gap", at(1000))
     assert findings(gpu_samples=trace(1100, utilization_pct=0, **still)) == []
+    assert findings(gpu_samples=trace(1100, utilization_pct=90, sm_clock_mhz=1700 + t % 7, **still)) == []
 
 
 def test_a_jobs_name_stays_on_one_line():

@@ -19,12 +19,27 @@ def test_a_leak_is_announced_with_the_time_left(interval):
     assert finding["start"] < at(240)
 
 
+@pytest.mark.parametrize("utilization", [8, None])
+def test_a_slow_leak_needs_no_sign_of_load(utilization):
+    assert kinds(gpu_samples=gpu(600, 40 + t / 50, utilization_pct=utilization)) == [
+        ("gpu_memory_pressure", "warning")
+    ]
+
+
 def test_a_fast_leak_on_a_nearly_empty_card_is_found():
     assert kinds(gpu_samples=gpu(180, 0.5 + t * 0.174)) == [("gpu_memory_pressure", "critical")]
 
 
-def test_a_leak_that_grows_once_an_epoch_is_found():
-    assert kinds(gpu_samples=gpu(2000, 30 + t // 240 * 3)) == [("gpu_memory_pressure", "warning")]
+@pytest.mark.parametrize("utilization", [20, None])
+def test_weights_that_load_slowly_are_no_leak(utilization):
+    assert findings(gpu_samples=gpu(900, 1 + (t / 5).clip(0, 66), utilization_pct=utilization)) == []
+
+
+@pytest.mark.parametrize("epoch_s", [240, 600])
+def test_a_leak_that_grows_once_an_epoch_is_found(epoch_s):
+    assert kinds(gpu_samples=gpu(8.5 * epoch_s, 40 + t // epoch_s * 3)) == [
+        ("gpu_memory_pressure", "warning")
+    ]
 
 
 def test_a_leak_and_the_death_it_ends_in_are_one_incident_of_that_job():
@@ -48,6 +63,10 @@ def test_a_spike_to_the_limit_and_a_collapse_is_an_out_of_memory_error(death_s):
         pytest.param(78 + t / 100_000, id="a pool that creeps"),
         pytest.param((t * 0.8).clip(0, 72), id="start-up"),
         pytest.param(72 - 30 * (-t / 60).exp(), id="a cache that settles"),
+        pytest.param(
+            50 + 3 * sum((t > s).cast(int) for s in (20, 35, 70, 130, 260, 500)), id="ever rarer steps"
+        ),
+        pytest.param(during(110, 125, 79.5, 0), id="a short job that takes the whole card"),
         pytest.param(40 + 30 * (t % 100) / 100, id="sawtooth"),
         pytest.param(20 + t / 1000, id="a leak with a day to go"),
     ],

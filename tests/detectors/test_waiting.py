@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from support.traces import at, during, findings, kinds, t, trace
+from support.traces import at, during, findings, kinds, noise, t, trace
 
 MB = 1e6
 
@@ -123,6 +123,18 @@ def test_bursts_with_no_known_cause_are_starvation():
     assert finding["evidence"]["wait_pct"] == 80
 
 
+@pytest.mark.parametrize(
+    "samples", [gpu(BURSTS, memory_used_bytes=6e8), gpu(pl.when(t % 30 == 0).then(70).otherwise(0))]
+)
+def test_what_may_be_a_desktop_or_a_notebook_is_only_a_note(samples):
+    assert kinds(gpu_samples=samples) == [("gpu_starvation", "info")]
+
+
+def test_the_odd_slow_request_on_a_quiet_mount_is_no_stall():
+    host = trace(900, nfs_latency_s=0.04, nfs_ops_per_s=0.2, blocked_task_count=1, io_pressure_pct=1)
+    assert findings(gpu_samples=gpu(), host_samples=host) == []
+
+
 def test_starvation_ends_soon_after_the_gpu_is_fed():
     (finding,) = findings(gpu_samples=gpu(during(0, 400, BURSTS, 100)))
     assert at(399) <= finding["end"] < at(420)
@@ -145,6 +157,7 @@ def test_bursts_with_a_known_cause_are_not():
     "samples",
     [
         pytest.param(gpu(0), id="idle"),
+        pytest.param(gpu(36 + noise(7)), id="steady and light"),
         pytest.param(gpu(BURSTS, job="vllm"), id="serving"),
         pytest.param(gpu(during(0, 70, BURSTS, 0)), id="a short test"),
         pytest.param(gpu(during(0, 60, BURSTS, 100)), id="warm-up"),

@@ -21,6 +21,11 @@ def during(start, end, inside, outside):
     return pl.when(t.is_between(start, end, closed="left")).then(inside).otherwise(outside)
 
 
+def noise(size):
+    """Even between -size and size, and the same at every run."""
+    return ((t * 12.9898).sin() * 43758.5453 % 1 * 2 - 1) * size
+
+
 def trace(seconds, interval=1.0, **columns):
     """Each column is a number, a text, or an expression in `t`, the seconds since T0."""
     return (

@@ -10,7 +10,7 @@ class Thermal(Section, frozen=True):
     hot_c: Positive = 78.0
     hot_margin_c: Positive = 3.0
     clock_loss_pct: Percent = 2.0
-    power_drop_pct: Percent = 3.0
+    power_drop_pct: Percent = 2.5
     critical_loss_pct: Percent = 25.0
     hold_s: Positive = 10.0
     inferred_hold_s: Positive = 60.0
@@ -29,7 +29,7 @@ class GpuMemory(Section, frozen=True):
     horizon_s: Positive = 3600.0
     critical_s: Positive = 600.0
     growing_s: Positive = 120.0
-    full_pct: Percent = 98.0
+    full_pct: Percent = 97.0
     clear_s: Positive = 600.0
 
 

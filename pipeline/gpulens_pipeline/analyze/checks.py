@@ -33,13 +33,19 @@ class Unchecked(NamedTuple):
 
 
 def unchecked(
-    gpus: pl.DataFrame, sources_of_node: Mapping[str, set[str]], settings: DetectorSettings
+    gpus: pl.DataFrame,
+    sources_of_node: Mapping[str, set[str]],
+    findings: pl.DataFrame,
+    settings: DetectorSettings,
 ) -> list[Unchecked]:
     """`sources_of_node` names the tables that each node has."""
     checks: Counter[UnmadeCheck] = Counter()
     if gpus.is_empty():
         sources = set().union(*sources_of_node.values())
         checks.update(check._replace(reason="no GPU metrics") for check in unmade_checks(sources))
+    throttled = findings.filter(kind="thermal_throttling")["node"].implode()
+    hot = (pl.col("temperature_c") >= settings.thermal.hot_c) & ~pl.col("node").is_in(throttled)
+    gpus = gpus.with_columns(hot=hot)
     for gpu in _kinds_of_gpu(gpus, sources_of_node, settings).iter_rows(named=True):
         checks.update(dict.fromkeys(_for_gpu(gpu, settings), gpu["len"]))
     counts: Counter[tuple[str, str]] = Counter()
@@ -82,6 +88,7 @@ def _kinds_of_gpu(
     )
     traits = gpus.select(
         "reasons_known",
+        "hot",
         pl.col([metric.name for metric in GPU_METRICS]).is_not_null(),
         sources=pl.col("node").replace_strict(sources, default="", return_dtype=pl.String),
         span_s=(pl.col("end") - pl.col("start"))
@@ -99,6 +106,9 @@ def _for_gpu(gpu: Mapping[str, Any], settings: DetectorSettings) -> Iterator[Unm
     unflagged = {kind for kind, flags in _FLAGS_NEEDED.items() if not gpu["reasons_known"] & flags}
     checks = [check for check in unmade_checks(columns) if check.kind not in unflagged]
     checks += [check for check in unmade_checks(columns - {"clock_reasons"}) if check.kind in unflagged]
+    if gpu["hot"] and "thermal_throttling" in unflagged - {check.kind for check in checks}:
+        reason = "it ran hot, and without throttle flags a loss that began before the log cannot be ruled out"
+        checks.append(UnmadeCheck("thermal_throttling", reason, ("clock_reasons",)))
     if XID_GAUGE in sources:
         checks = [check for check in checks if check.kind not in ("hardware_fault", "application_fault")]
     for check in checks:

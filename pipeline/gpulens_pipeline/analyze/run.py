@@ -116,7 +116,7 @@ def _analyze(request: Request, settings: Settings, scratch: Path, progress: Prog
         if feature_files
         else SCHEMAS["features"].to_frame(eager=False),
         invalid=dict(tally.invalid.most_common()),
-        unchecked=unchecked(gpus, sources_of_node, settings.detectors),
+        unchecked=unchecked(gpus, sources_of_node, findings, settings.detectors),
         was_stored_before=bool(target and target.already_done),
     )
 

@@ -12,6 +12,7 @@ def add_health(history: History) -> None:
         known_ecc_count=latest(pl.col("ecc_uncorrected_count")),
         kept_power_w=keep(pl.col("power_max_w")),
         kept_temperature_c=keep(pl.col("temperature_max_c")),
+        kept_activity=keep(pl.sum_horizontal("sm_clock_mhz", "utilization_pct", "memory_busy_pct")),
         kept_energy_j=keep(pl.col("energy_j")),
         **{f"best_{link}": peak(pl.col(link)) for link in LINKS},
     )
@@ -24,5 +25,7 @@ def add_health(history: History) -> None:
     should_move = (pl.col("activity_pct") >= 50) | (pl.col("energy_j") == before("kept_energy_j"))
     history.add(
         new_ecc_count=pl.col("ecc_uncorrected_count") - before("known_ecc_count").fill_null(0),
-        frozen=pl.all_horizontal(unchanged) & should_move,
+        frozen=pl.all_horizontal(unchanged)
+        & (pl.col("kept_activity") == before("kept_activity"))
+        & should_move,
     )

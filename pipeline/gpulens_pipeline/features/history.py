@@ -44,7 +44,7 @@ class History:
         self.add(**{name: pl.lit(None) for name in scans if name not in self._frame})
         self.add(**{name: scan(name) for name, scan in scans.items()})
 
-    def scope(self, name: str, restart: pl.Expr, longest_step_s: int = MEMORY_MS // 1000) -> None:
+    def scope(self, name: str, restart: pl.Expr, longest_step_s: pl.Expr | int = MEMORY_MS // 1000) -> None:
         """Name the stretches between the rows where `restart` holds.
 
         A short `longest_step_s` makes sums fade more slowly where samples are far apart.

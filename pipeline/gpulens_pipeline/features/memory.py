@@ -3,10 +3,12 @@
 import polars as pl
 
 from gpulens_core.metrics.model import MIB
-from gpulens_pipeline.features.history import History, before, faded, keep, latest, peak, total
+from gpulens_pipeline.features.history import History, before, faded_mean, keep, latest, peak, total
+from gpulens_pipeline.features.runs import WARM_UP_WORK_S
 
-CLIMB_PAUSE_S = 400  # a leak may grow only once an epoch; a longer pause ends the climb
+CLIMB_PAUSE_S = 900  # a leak may grow only once an epoch; a longer pause ends the climb
 LEAP_SHARE = 0.1  # of the card, in one window: an allocation, not a leak
+SLOWEST_LOAD_BYTES_PER_S = 40 * MIB
 QUICK_HALF_LIFE_S = 30
 SLOW_HALF_LIFE_S = 180
 
@@ -18,27 +20,24 @@ def add_memory_growth(history: History) -> None:
     history.add(memory_used_pct=(used / pl.col("capacity_bytes") * 100).clip(0, 100))
     _add_climb(history)
 
-    rise, elapsed = pl.when("climbing").then("rise_bytes"), pl.col("sampled_s")
-    history.carry(
-        quick_rise=faded(rise, QUICK_HALF_LIFE_S, "allocation"),
-        quick_time=faded(elapsed, QUICK_HALF_LIFE_S, "allocation"),
-        slow_rise=faded(rise, SLOW_HALF_LIFE_S, "allocation"),
-        slow_time=faded(elapsed, SLOW_HALF_LIFE_S, "allocation"),
-    )
+    rise, pause_s = pl.when("climb_goes_on").then("rise_bytes"), pl.when("climb_goes_on").then("pause_s")
+    faded_mean(history, "quick_growth", rise / pause_s, pause_s, QUICK_HALF_LIFE_S, "climb")
+    faded_mean(history, "slow_growth", rise / pause_s, pause_s, SLOW_HALF_LIFE_S, "climb")
     # The mean of the whole climb is exact for a steady leak; the fading one catches a leak that speeds up.
     whole = pl.when(pl.col("climb_s") > 0).then(pl.col("climb_bytes") / pl.col("climb_s"))
-    rate = pl.max_horizontal(whole, pl.col("slow_rise") / pl.col("slow_time"))
-    growing = (pl.col("climb_rises") >= 3) & (pl.col("window") - pl.col("rose_at") <= CLIMB_PAUSE_S * 1000)
-    history.add(
-        memory_growth_bytes_per_s=pl.when(used.is_null()).then(None).when(growing).then(rate).otherwise(0)
-    )
+    rises = pl.col("climb_rises")
+    due_s = pl.max_horizontal(60, 3 * pl.col("climb_s") / rises.clip(1))
+    growing = (rises >= 3) & (pl.col("window") - pl.col("rose_at") <= due_s * 1000)
+    rate = pl.when(growing).then(pl.max_horizontal(whole, "slow_growth")).otherwise(0)
+    history.add(memory_growth_bytes_per_s=pl.when(used.is_not_null()).then(rate))
     growth = pl.col("memory_growth_bytes_per_s")
     left = (pl.col("capacity_bytes") - pl.col("high_water_bytes")).clip(0)
-    history.add(
-        memory_exhaustion_s=pl.when(growth > 0).then(left / growth),
-        # An allocator's cache that is settling grows ever more slowly.
-        growth_holds=pl.col("quick_rise") / pl.col("quick_time") >= 0.7 * growth,
-    )
+    history.add(memory_exhaustion_s=pl.when(growth > 0).then(left / growth))
+
+    # An allocator's cache that is settling grows ever more slowly.
+    holds = pl.col("quick_growth") >= 0.7 * whole
+    history.scope("steady", pl.col("climb_begins") | (pl.col("climb_goes_on") & ~holds))
+    history.carry(steady_rises=total(pl.when(pl.col("climb_goes_on") & holds).then(1), "steady"))
     _add_collapse(history)
 
 
@@ -48,16 +47,23 @@ def _add_climb(history: History) -> None:
     history.add(rise_bytes=pl.col("high_water_bytes") - before("high_water_bytes", "allocation"))
     rise = pl.col("rise_bytes")
     leap = rise > LEAP_SHARE * pl.coalesce("capacity_bytes", "high_water_bytes")
-    history.add(climbing=(rise > 0) & ~leap & pl.col("started"))
+    # Weights can take minutes to load, with some activity. They are in once there is real load, or a lull.
+    history.carry(
+        trained_s=total(pl.when(pl.col("activity_pct").is_not_null()).then("loaded_s"), "allocation"),
+        flat_s=total(pl.when((rise == 0) & pl.col("started")).then("sampled_s"), "allocation"),
+    )
+    loaded = (pl.col("trained_s") > WARM_UP_WORK_S) | (pl.col("flat_s") >= 60)
+    creeping = rise < SLOWEST_LOAD_BYTES_PER_S * pl.col("sampled_s")
+    history.add(climbing=(rise > 0) & ~leap & (loaded | creeping))
     history.carry(rose_at=latest(pl.when("climbing").then("window"), "allocation"))
-    pause_ms = (pl.col("window") - before("rose_at", "allocation")).fill_null(CLIMB_PAUSE_S * 1000 + 1)
-    history.add(climb_begins=pl.col("climbing") & (pause_ms > CLIMB_PAUSE_S * 1000))
+    history.add(pause_s=(pl.col("window") - before("rose_at", "allocation")) / 1000)
+    in_time = (pl.col("pause_s") <= CLIMB_PAUSE_S).fill_null(False)
+    history.add(climb_begins=pl.col("climbing") & ~in_time, climb_goes_on=pl.col("climbing") & in_time)
     history.scope("climb", pl.col("climb_begins") | pl.col("reallocated") | leap)
-    goes_on = pl.col("climbing") & ~pl.col("climb_begins")
     history.carry(
         climb_rises=total(pl.when("climbing").then(1), "climb"),
-        climb_mib=total(pl.when(goes_on).then(rise / MIB), "climb"),
-        climb_s=total(pl.when(goes_on).then(pause_ms / 1000), "climb"),
+        climb_mib=total(pl.when("climb_goes_on").then(rise / MIB), "climb"),
+        climb_s=total(pl.when("climb_goes_on").then("pause_s"), "climb"),
     )
     history.add(climb_bytes=pl.col("climb_mib") * MIB)
 
@@ -66,7 +72,9 @@ def _add_collapse(history: History) -> None:
     """Memory that reaches a new high and is gone moments later is how an out-of-memory error looks."""
     used, used_pct = pl.col("memory_used_bytes"), pl.col("memory_used_pct")
     history.carry(kept_last_bytes=keep(pl.col("memory_last_bytes")))
-    history.carry(new_high_pct=keep(pl.when(used > before("kept_memory_bytes") * 1.001).then(used_pct)))
+    # Some frameworks take the whole card at one go, and a short job then frees it.
+    crept_up = (used / before("kept_memory_bytes")).is_between(1.001, 2)
+    history.carry(new_high_pct=keep(pl.when(crept_up).then(used_pct)))
     history.carry(lately_high_pct=keep(pl.max_horizontal("new_high_pct", before("new_high_pct"))))
     level = before("kept_last_bytes")
     fell_since = pl.when(pl.col("memory_low_bytes") < level / 4).then(before("lately_high_pct"))

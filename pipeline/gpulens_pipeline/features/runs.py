@@ -4,11 +4,11 @@ import polars as pl
 
 from gpulens_pipeline.event_time import wall_time
 from gpulens_pipeline.features.history import History, before, keep, total
-from gpulens_pipeline.windows import LOADED_PCT
 
 LONGEST_INTERVAL_S = 60
 WARM_UP_WORK_S = 10
 ACTIVE_PCT = 15
+FULL_LOAD_PCT = 70
 
 
 def add_sampling(history: History, window_s: int) -> None:
@@ -39,13 +39,16 @@ def add_runs(history: History) -> None:
     )
     another_run = pl.col("run_id").ne_missing(before("kept_run_id"))
     # A log names no jobs, but memory that empties or fills shows a program ending or starting.
-    history.add(reallocated=another_run | (low < pl.max_horizontal(used, before("kept_memory_bytes")) / 4))
+    history.add(
+        another_run=another_run,
+        reallocated=another_run | (low < pl.max_horizontal(used, before("kept_memory_bytes")) / 4),
+    )
     history.scope("run", another_run)
     history.scope("allocation", pl.col("reallocated"))
 
     # Loading weights shows some activity too, but memory leaps meanwhile. A GPU under full load is at work.
     leaping = used > 1.1 * pl.min_horizontal(low, before("kept_memory_bytes"))
-    loading = leaping.fill_null(False) & (pl.col("activity_pct") < LOADED_PCT).fill_null(True)
+    loading = leaping.fill_null(False) & (pl.col("activity_pct") < FULL_LOAD_PCT).fill_null(True)
     at_work = (pl.col("activity_pct").fill_null(100) >= ACTIVE_PCT) & ~loading
     history.carry(worked_s=total(pl.when(at_work).then("sampled_s"), "allocation"))
     history.add(started=(pl.col("worked_s") > WARM_UP_WORK_S) & pl.col("process_count").ne_missing(0))

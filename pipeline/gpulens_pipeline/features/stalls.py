@@ -37,16 +37,19 @@ def _add_io(history: History, settings: Contention) -> None:
     blocked = pl.coalesce(own_blocked, _share_pct(pl.col("host_blocked_task_count")))
     slow_disk = pl.col("host_disk_latency_s") >= settings.disk_latency_s
     slow = {name: pl.col(f"host_{name}_latency_s") >= settings.filesystem_latency_s for name in _REMOTE}
+    # Rate times latency is the requests in flight.
+    in_flight = {
+        name: pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s") for name in _REMOTE
+    }
+    # The odd slow request on a mount that is hardly used stalls nothing.
+    slow = {name: test & ~(in_flight[name] < 0.05).fill_null(False) for name, test in slow.items()}
     node = pl.col("host_io_pressure_pct")
     local = pl.coalesce(
         "job_io_pressure_pct",
         pl.when(node.is_not_null()).then(pl.min_horizontal(node, own_blocked)),
         _only_if(slow_disk, blocked),
     )
-    # Waits on a network filesystem may not show as pressure. Rate times latency is the requests in flight.
-    in_flight = {
-        name: pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s") for name in _REMOTE
-    }
+    # Waits on a network filesystem may not show as pressure.
     remote = [
         _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name]))) for name in _REMOTE
     ]

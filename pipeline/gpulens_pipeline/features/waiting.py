@@ -10,7 +10,6 @@ from gpulens_pipeline.features.history import (
     before,
     faded,
     faded_mean,
-    keep,
     latest,
     total,
 )
@@ -37,9 +36,13 @@ def add_waiting(history: History, settings: DetectorSettings) -> None:
 
 
 def _add_bursts(history: History) -> None:
-    history.carry(was_bursting=keep(pl.col("ends_bursting")))
+    history.carry(was_bursting=latest(pl.col("ends_bursting")))
     at_edge = (pl.col("starts_bursting") & ~before("was_bursting")).fill_null(False)
-    history.add(burst_count=pl.col("inner_bursts") + at_edge)
+    history.add(
+        burst_count=pl.when(pl.col("activity_pct").is_not_null()).then(
+            pl.col("inner_bursts").fill_null(0) + at_edge
+        )
+    )
     # One busy sample in a slow series must not look like a minute of work.
     history.scope("recent", pl.col("reallocated"), longest_step_s=10)
     faded_mean(
@@ -53,6 +56,14 @@ def _add_bursts(history: History) -> None:
     fed = pl.col("recent_wait_pct") < FED_WAIT_PCT
     history.scope("rhythm", stopped | fed | pl.col("reallocated"), longest_step_s=10)
     history.carry(cycles=total(pl.col("burst_count") * (interval_s / 5).clip(1, 2), "rhythm"))
+    faded_mean(
+        history,
+        "bursts_per_s",
+        pl.col("burst_count") / pl.col("sampled_s"),
+        pl.col("sampled_s"),
+        RHYTHM_HALF_LIFE_S,
+        "rhythm",
+    )
     explained = pl.col("harmed").cast(pl.Float64)
     faded_mean(history, "explained_share", explained, pl.col("sampled_s"), RHYTHM_HALF_LIFE_S, "rhythm")
     _add_sure_wait(history, "rhythm", pl.lit(True), RHYTHM_HALF_LIFE_S)
@@ -115,9 +126,9 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     own_stall = (
         pl.when(layer == "io").then(own_io >= limits.io_stall_pct).otherwise(own_cpu >= limits.cpu_stall_pct)
     )
-    # With only the node's figures, a GPU that has gone quiet or serves requests may simply have no work.
-    wants_work = (pl.col("window") - pl.col("stirred_at") <= 20_000) & ~pl.col("serving")
-    harmed = layer.is_not_null() & pl.col("started") & slowed & (own_stall | (layer == "memory") | wants_work)
+    # With only the node's figures, a GPU that has gone quiet may simply have no work. A server always may.
+    wants_work = own_stall | (layer == "memory") | (pl.col("window") - pl.col("stirred_at") <= 20_000)
+    harmed = layer.is_not_null() & pl.col("started") & slowed & wants_work & ~pl.col("serving")
     history.add(harmed=harmed.fill_null(False), extra_wait_pct=(wait - usual.fill_null(0)).clip(0, 100))
     history.scope("stall", ~pl.col("harmed"))
     history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
