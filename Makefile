@@ -4,6 +4,8 @@ NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11 python; do \
 	$$each $(NEW_ENOUGH) && echo $$each && exit; done; echo python3)
 KAFKA_PORT ?= 9092
+# Many tests wait on a broker or a clock, so one more than two cores pays.
+JOBS ?= 3
 BIN = .venv/bin
 INSTALLED = .venv/installed
 
@@ -19,7 +21,7 @@ demo: $(INSTALLED)
 	$(BIN)/gpulens up --demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

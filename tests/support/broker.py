@@ -4,6 +4,7 @@ It needs Java 17, and Maven the first time. It uses only the standard library.
 """
 
 import argparse
+import fcntl
 import hashlib
 import random
 import re
@@ -63,17 +64,23 @@ def find_jars() -> Path:
         return jars
     if not (maven := shutil.which("mvn")):
         raise MissingTool("Fetching Kafka needs Maven: apt-get install maven")
-    print("Fetching Apache Kafka with Maven (once only)...", file=sys.stderr)
     CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "fetch.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Maven's local repository takes one writer at a time
+        if not jars.is_dir():
+            _fetch(maven, jars)
+    return jars
+
+
+def _fetch(maven: str, jars: Path) -> None:
+    print("Fetching Apache Kafka with Maven (once only)...", file=sys.stderr)
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         fetched = Path(scratch, "jars")
         goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={fetched}"]
         run = subprocess.run([maven, "-B", "-q", "-f", POM, *goal], capture_output=True, text=True)
         if run.returncode:
             raise MissingTool(f"Maven could not fetch Kafka; it needs Maven Central:\n{run.stdout[:1000]}")
-        if not jars.is_dir():  # another process may have been quicker
-            fetched.rename(jars)
-    return jars
+        fetched.rename(jars)
 
 
 class Broker:
