@@ -1,5 +1,6 @@
 """The whole agent, in this process."""
 
+import shutil
 import struct
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from gpulens_core import wire
 from gpulens_core.settings import Settings
 from gpulens_core.settings.agent import AgentSettings
+from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import MessagesRefused
 from gpulens_producers.agent.spool import waiting_files
 from gpulens_producers.agent.state import state_folder
@@ -59,6 +61,18 @@ def test_the_first_message_and_an_event_do_not_wait_and_a_restart_does_not_repea
     assert [event.code for event in listener.events("xid")] == [48, 64]
     fake.write("proc/sys/kernel/random/boot_id", "boot-2\n")
     run_until_logged(95)
+    assert [event.code for event in listener.events("xid")] == [48, 64, 48, 64, 95]
+
+
+def test_with_no_broker_a_store_made_anew_hears_again_of_this_boots_hardware_faults(fake, tmp_path):
+    settings, listener = replace(quick(fake.settings), store=str(tmp_path / "store")), Listener()
+    for code, anew in ((48, False), (64, False), (95, True)):
+        if anew:
+            shutil.rmtree(settings.store)
+        Store.create(settings.store)
+        fake.log(f"NVRM: Xid (PCI:0000:9b:00): {code}, pid=1, name=a, b", time.monotonic())
+        with running_agent(settings, listener, spool=False):
+            eventually(lambda code=code: code in [event.code for event in listener.events("xid")])
     assert [event.code for event in listener.events("xid")] == [48, 64, 48, 64, 95]
 
 

@@ -164,6 +164,12 @@ class Store:
                 raise UserError(f"Cannot write to the store in {self.root}: {error.strerror}.") from error
 
 
+def store_identity(location: str) -> str:
+    """Tells a store from an earlier one in the same folder."""
+    root = _root(location)
+    return f"{root} {disk.modified_s(_format_path(root))}"
+
+
 def _stays_staged(staging: Staging, index: int) -> bool:
     """A live writer is about to move the file, which would leave the reader a dead path: wait for it."""
     age_s = time.time() - (disk.modified_s(staging.lane.record_path(staging.number)) or 0)

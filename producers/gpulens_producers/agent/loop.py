@@ -10,6 +10,7 @@ from pathlib import Path
 from gpulens_core import wire
 from gpulens_core.settings import Settings
 from gpulens_core.settings.agent import AgentSettings
+from gpulens_core.store.layout import store_identity
 from gpulens_core.text import printable, size
 from gpulens_core.transport.base import Transport
 from gpulens_producers.agent.backlog import MEMORY_MAX_BYTES, Backlog
@@ -30,7 +31,7 @@ def run_agent(settings: Settings, transport: Transport, stop: threading.Event, *
     name, boot_id = node_name(settings.agent), system_of(settings.agent).boot_id()
     folder = state_folder(settings)
     # Without a broker, each store has its own history of this node.
-    cursor = KernelCursor(folder, "kafka" if spool else str(Path(settings.store).absolute()), boot_id)
+    cursor = KernelCursor(folder, "kafka" if spool else store_identity(settings.store), boot_id)
     with ExitStack() as held:
         backlog = _open_backlog(folder if spool else None, settings.agent.spool_max_bytes, held)
         gpus = held.enter_context(closing(NvmlCollector()))
