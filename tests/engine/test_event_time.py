@@ -156,6 +156,20 @@ def test_a_job_is_added_up_over_its_nodes_and_ends_when_it_is_gone():
     assert (job["end"] - job["start"]).total_seconds() == 100
 
 
+def test_a_long_incident_keeps_only_a_sum_of_its_ended_parts():
+    def heat(end_s):
+        hot = (0, 1) if end_s % 600 <= 100 else (0,)
+        samples = [Sample(micros(end_s - age), Subject(gpu=gpu), HEAT) for age in (20, 10) for gpu in hot]
+        return wire.Message("lab", "n1", "a", end_s, micros(end_s), [wire.pack_block("gpu_samples", samples)])
+
+    def run(duration_s):
+        result = run_stages(records([(s, heat(s)) for s in range(20, duration_s, 20)]))
+        assert result["findings"]["gpus"].to_list() == [[0, 1]]
+        return len(result["cluster_state"]["cluster"].item())
+
+    assert run(30_000) < 1.1 * run(3000)
+
+
 def test_state_does_not_grow_with_time():
     def rows_of_state(duration_s):
         state = run_stages(records(steady(0, duration_s, values=HEAT)))["state"]

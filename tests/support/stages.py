@@ -67,4 +67,8 @@ def run_stages(log, cuts=(), settings=None):
         node_state, cluster_state = _saved_and_loaded(node.state()), _saved_and_loaded(cluster.state())
     whole = {name: pl.concat([schema.to_frame(), *tables[name]]) for name, schema in SCHEMAS.items()}
     latest = {name: whole[name].unique("id", keep="last").sort("start", "id") for name in REVISED_TABLES}
-    return whole | {name: rows.drop("revision") for name, rows in latest.items()} | {"state": node_state}
+    return (
+        whole
+        | {name: rows.drop("revision") for name, rows in latest.items()}
+        | {"state": node_state, "cluster_state": cluster_state}
+    )
