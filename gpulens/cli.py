@@ -58,7 +58,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     try:
         app(prog_name="gpulens")
-    except UserError as error:
+    except (UserError, OSError) as error:  # the latter for a full disk under standard output, say
         lines = map(printable, str(error).splitlines())
         print("gpulens:", "\n".join(lines), file=sys.stderr)
         sys.exit(2)

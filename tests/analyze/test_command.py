@@ -71,6 +71,15 @@ def test_page_is_saved_under_a_closed_pipe_and_names_no_folder(tmp_path: Path) -
     assert "Peak MHz" not in page
 
 
+def test_a_full_disk_under_the_output_is_one_message(log: Path) -> None:
+    with Path("/dev/full").open("w") as full:
+        words = [sys.executable, "-m", "gpulens", "analyze", log]
+        run = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert run.returncode != 0
+    assert "No space left" in run.stderr
+    assert "Traceback" not in run.stderr
+
+
 def test_name_that_the_locale_cannot_spell(log: Path) -> None:
     run = {"env": os.environ | {"PYTHONIOENCODING": "latin-1"}}
     assert "\\u65e5\\u672c" in command(log, "--node", "日本", encoding="latin-1", **run).stdout

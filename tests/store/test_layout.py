@@ -45,6 +45,12 @@ def test_a_file_is_no_store(tmp_path, below):
     assert (tmp_path / "file").read_text() == "kept"
 
 
+def test_a_path_that_readers_could_not_open_is_refused(tmp_path):
+    with pytest.raises(UserError, match="not UTF-8"):
+        Store.create(f"{tmp_path}/s\udcff")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.mark.parametrize("opener", [Store.create, Store.open])
 def test_a_url_is_refused_without_showing_its_secrets(tmp_path, monkeypatch, opener):
     monkeypatch.chdir(tmp_path)

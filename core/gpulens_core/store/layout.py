@@ -184,7 +184,14 @@ def _stays_staged(staging: Staging, index: int) -> bool:
 def _root(location: str) -> Path:
     if url := _URL.match(location):
         raise UserError(f"A store cannot be at a {url[0]} URL. Give a folder on a local or shared disk.")
-    return Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (Path's raises for "~nobody-here")
+    root = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (Path's raises for "~nobody-here")
+    try:
+        str(root).encode()
+    except UnicodeEncodeError:
+        raise UserError(
+            f"The path {root} is not UTF-8, which Parquet readers need. Choose another."
+        ) from None
+    return root
 
 
 def _format_path(root: Path) -> Path:
