@@ -1,6 +1,6 @@
 """Time `gpulens analyze` on generated nvidia-smi logs, of one GPU and of many.
 
-    python benchmarks/analyze_speed.py [--rows 5000000] [--gpus 1 8 512]
+    python benchmarks/analyze_speed.py [--rows 5000000] [--gpus 1 8 512] [--interval 1]
 
 The time is the whole command's, start-up included. It exits with 1 if a log is read too slowly or wrongly.
 """
@@ -26,8 +26,8 @@ HEADER = (
 )
 
 
-def write_log(path: Path, rows: int, gpus: int) -> None:
-    """Busy GPUs, sampled each second. The first throttles for heat in the second half of the log."""
+def write_log(path: Path, rows: int, gpus: int, interval_s: int) -> None:
+    """Busy GPUs. The first throttles for heat in the second half of the log."""
     import numpy as np
     import polars as pl
 
@@ -36,7 +36,7 @@ def write_log(path: Path, rows: int, gpus: int) -> None:
         file.write(f"{HEADER}\n".encode())
         for first in range(0, rows, 250_000):
             row = np.arange(first, min(first + 250_000, rows))
-            gpu, second, size = row % gpus, row // gpus, len(row)
+            gpu, second, size = row % gpus, row // gpus * interval_s, len(row)
             is_hot = (gpu == 0) & (row >= rows // 2)
             values = pl.DataFrame(
                 {
@@ -80,6 +80,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--gpus", type=int, nargs="+", default=[1, 8, 512])
+    parser.add_argument("--interval", type=int, default=1, help="seconds between samples")
     arguments = parser.parse_args()
     print(f"{arguments.rows:,} generated rows of 13 columns, on {os.cpu_count()} cores")
     print("| GPUs | File MiB | Wall s | CPU s | Rows/s | Peak MiB | Result |\n|---|---|---|---|---|---|---|")
@@ -89,7 +90,7 @@ def main() -> int:
             path = Path(folder, "gpus.csv")
             # In another process: a child's peak memory starts from its parent's.
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(write_log, path, arguments.rows, gpus).result()
+                pool.submit(write_log, path, arguments.rows, gpus, arguments.interval).result()
             file_mib = path.stat().st_size / 2**20
             result, wall_s, cpu_s, peak_mib = measure(path)
         found = (result["rows"], result["rejected"], result["gpus"], [f["kind"] for f in result["findings"]])

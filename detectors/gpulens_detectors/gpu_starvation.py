@@ -37,7 +37,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:
-    detail = phrase("it waits {wait_pct:.0f}% of the time, working in short bursts", evidence)
+    detail = phrase("the GPU waits {wait_pct:.0f}% of the time, working in short bursts", evidence)
     # Slow samples miss bursts, and would give too long a cycle.
     if evidence["burst_count"] and evidence["sample_interval_s"] <= 3:
         detail += f" about {evidence['observed_s'] / evidence['burst_count']:.2g} s apart"

@@ -74,10 +74,12 @@ class Incident(msgspec.Struct):
     def row(self) -> dict[str, Any]:
         span = reduce(Span.plus, filter(None, [self.past, *map(Span.of, self.open.values())]))
         lead, gpus = span.lead, sorted(span.gpus)
-        worst = (
-            f"on GPU {lead.gpu}, for one, " if len(gpus) > 1 and lead.per_gpu and lead.gpu is not None else ""
+        whose = (
+            f" (figures for GPU {lead.gpu})"
+            if len(gpus) > 1 and lead.per_gpu and lead.gpu is not None
+            else ""
         )
-        summary = f"{lead.headline} on {_place(lead, gpus)}{_owned_by(span.owner)}: {worst}{lead.detail}."
+        summary = f"{lead.headline} on {_place(lead, gpus)}{_owned_by(span.owner)}: {lead.detail}{whose}."
         return {
             **{
                 name: getattr(lead, name)

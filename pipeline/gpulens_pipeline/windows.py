@@ -54,7 +54,6 @@ def _per_sample() -> dict[str, pl.Expr]:
 
 def _gpu_aggregates() -> dict[str, pl.Expr]:
     bursting = pl.col("bursting")
-    decided = bursting.drop_nulls()
     return (
         {
             m.name: pl.col(m.name).max() if m.type is int else pl.col(m.name).mean()
@@ -74,33 +73,47 @@ def _gpu_aggregates() -> dict[str, pl.Expr]:
             "memory_room_bytes": (pl.col("memory_used_bytes") + pl.col("memory_free_bytes")).max(),
             "starts_bursting": bursting.first(ignore_nulls=True),
             "ends_bursting": bursting.last(ignore_nulls=True),
-            "inner_bursts": (decided & ~decided.shift()).sum().cast(pl.Float64),
+            "inner_bursts": pl.col("burst_begins").sum().cast(pl.Float64),
         }
     )
 
 
-def _aggregate(samples: pl.DataFrame, keys: list[str], aggregates: dict[str, pl.Expr]) -> pl.DataFrame:
-    """Group by `keys`. Most sources report few metrics, so aggregates of empty columns are skipped."""
-    filled = {column.name for column in samples if column.null_count() < samples.height}
+def _in_windows(samples: pl.DataFrame, series: list[str]) -> pl.DataFrame:
+    """The samples by series and time, with each window numbered: Polars aggregates adjacent rows faster."""
+    filled = samples.select(column for column in samples if column.count())
+    order = samples.select(pl.arg_sort_by(pl.struct(series).hash(), "window", "ms", maintain_order=True))
+    ordered = conform(filled[order.to_series()], samples.schema) if samples.height else samples
+    begins = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in [*series, "window"])
+    return ordered.with_columns(group=begins.cum_sum().set_sorted())
+
+
+def _aggregate(samples: pl.DataFrame, series: list[str], aggregates: dict[str, pl.Expr]) -> pl.DataFrame:
+    """A row per window. Most sources report few metrics, so aggregates of empty columns are skipped."""
+    aggregates = {key: pl.col(key).first() for key in [*series, "window"]} | aggregates
+    filled = {column.name for column in samples if column.count()}
     needed = {name: expr for name, expr in aggregates.items() if filled.issuperset(expr.meta.root_names())}
-    schema = samples.lazy().group_by(keys).agg(**aggregates).collect_schema()
-    return conform(samples.group_by(keys).agg(**needed), schema)
+    schema = samples.lazy().group_by("group").agg(**aggregates).drop("group").collect_schema()
+    return conform(samples.group_by("group").agg(**needed), schema)
 
 
 def _widen(samples: pl.DataFrame, table: str) -> pl.DataFrame:
-    """The samples in time order, with all their table's columns and every metric a float."""
+    """The samples with all their table's columns, and every metric a float."""
     columns = dict(SCHEMAS[table]) | {metric.name: pl.Float64() for metric in METRICS[table]}
-    ordered = samples.sort("ms", maintain_order=True) if samples.height else samples
-    return conform(ordered, pl.Schema(columns | {"ms": pl.Int64(), "window": pl.Int64()}))
+    return conform(samples, pl.Schema(columns | {"ms": pl.Int64(), "window": pl.Int64()}))
 
 
 def _gpu_windows(samples: pl.DataFrame) -> pl.DataFrame:
-    samples = samples.with_columns(**_per_sample(), gpu_key=GPU_KEY.fill_null(""))
-    activity = pl.col("activity_pct")
-    samples = samples.with_columns(
-        bursting=pl.when(activity >= BURST_PCT).then(True).when(activity <= PAUSE_PCT).then(False)
+    series, activity = [*NODE, "gpu_key"], pl.col("activity_pct")
+    bursting = pl.when(activity >= BURST_PCT).then(True).when(activity <= PAUSE_PCT).then(False)
+    # The window's number and the state in one: it rises by exactly 1 where a burst follows a pause.
+    state = 4 * pl.col("group").cast(pl.Int64) + pl.col("bursting")
+    samples = (
+        _in_windows(samples.with_columns(gpu_key=GPU_KEY.fill_null("")), series)
+        .with_columns(**_per_sample())
+        .with_columns(bursting=bursting)
+        .with_columns(burst_begins=state - state.forward_fill().shift() == 1)
     )
-    return _aggregate(samples, [*WINDOW, "gpu_key"], _gpu_aggregates() | _TIMING)
+    return _aggregate(samples, series, _gpu_aggregates() | _TIMING)
 
 
 def _means(table: str, prefix: str) -> dict[str, pl.Expr]:
@@ -127,8 +140,9 @@ def _rivals(jobs: pl.DataFrame, layer: str, load: pl.Expr) -> pl.DataFrame:
 
 
 def _job_windows(samples: pl.DataFrame) -> pl.DataFrame:
-    keys = [*WINDOW, "run_id"]
-    jobs = _aggregate(samples, keys, _means("cgroup_samples", "job_") | {"job": pl.col("job").last()})
+    series, keys = [*NODE, "run_id"], [*WINDOW, "run_id"]
+    aggregates = _means("cgroup_samples", "job_") | {"job": pl.col("job").last()}
+    jobs = _aggregate(_in_windows(samples, series), series, aggregates)
     traffic = pl.col("job_io_read_bytes_per_s") + pl.col("job_io_write_bytes_per_s")
     return (
         jobs.join(_rivals(jobs, "io", traffic), on=keys)
@@ -141,7 +155,9 @@ def join_layers(closed: Frames) -> pl.DataFrame:
     """Windows from the samples of closed windows. A node without GPU samples gets a row of its own."""
     samples = {table: _widen(closed.get(table, pl.DataFrame()), table) for table in METRICS}
     gpus = _gpu_windows(samples["gpu_samples"])
-    hosts = _aggregate(samples["host_samples"], WINDOW, _means("host_samples", "host_") | _TIMING)
+    hosts = _aggregate(
+        _in_windows(samples["host_samples"], NODE), NODE, _means("host_samples", "host_") | _TIMING
+    )
     bare = hosts.join(gpus, on=WINDOW, how="anti").select(*WINDOW, *_TIMING, gpu_key=pl.lit(NO_GPU))
     return (
         pl.concat([gpus, bare], how="diagonal")

@@ -50,7 +50,12 @@ _CLEAR_FORMATS = _formats(_CLEAR_DATES, _SECONDS)
 
 
 def _parsed(cells: pl.Series, form: str) -> pl.Series:
-    times = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False).dt.replace_time_zone(None)
+    # Exactly three decimals, as nvidia-smi writes them, parse five times faster than any number of them.
+    for attempt in dict.fromkeys([form.replace("%.f", ".%3f"), form]):
+        times = cells.str.to_datetime(attempt, time_unit="us", strict=False, cache=False)
+        if not times.has_nulls():
+            break
+    times = times.dt.replace_time_zone(None)
     return times.set(~times.dt.year().is_between(1970, 2199).fill_null(True), None)
 
 
