@@ -13,7 +13,7 @@ import webencodings
 
 from gpulens_producers.logs.notes import Notes
 
-CHUNK_BYTES = 16 * 2**20
+CHUNK_BYTES = 32 * 2**20
 _READ_BYTES = 2**20  # small enough to stay in the processor's cache while it is decoded and split
 _CHUNK_LINES = 250_000
 MAX_LINE_CHARS = 65_536
