@@ -1,5 +1,6 @@
 """The engine's input, and the range checks that every sample passes first."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -12,6 +13,11 @@ NODE = ["cluster", "node"]
 
 # A GPU is its UUID; a log without one falls back on its index or its PCI address.
 GPU_KEY = pl.coalesce("gpu_uuid", pl.col("gpu").cast(pl.String), "pci_bus_id")
+
+
+def changes(columns: Iterable[str]) -> pl.Expr:
+    """Where any of the columns differs from the row above: in sorted rows, where a group begins."""
+    return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in columns)
 
 
 class Mark(IntEnum):

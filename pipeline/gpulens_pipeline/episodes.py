@@ -11,7 +11,7 @@ import polars as pl
 
 from gpulens_core.findings import SEVERITIES
 from gpulens_detectors.rule import Rule
-from gpulens_pipeline.batch import NODE
+from gpulens_pipeline.batch import NODE, changes
 from gpulens_pipeline.event_time import with_watermark
 from gpulens_pipeline.stage import Frames
 
@@ -86,7 +86,7 @@ def _number(rule: Rule, parts: pl.DataFrame) -> pl.DataFrame:
     """Number the episodes, and add up each one's symptoms, which fade while they are absent."""
     gap_ms = pl.col("known").diff()
     begins = pl.any_horizontal(
-        *(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY),
+        changes(KEY),
         pl.col("recovered_us").shift().is_not_null(),
         gap_ms > (math.inf if rule.clear_s is None else rule.clear_s * 1000),
     )

@@ -6,7 +6,7 @@ from gpulens_core.feature_columns import WINDOWED_GPU_METRICS
 from gpulens_core.metrics import METRICS
 from gpulens_core.metrics.clock_reasons import ClockReason
 from gpulens_core.tables import GPU_LABELS, OWNER_LABELS, SCHEMAS, conform
-from gpulens_pipeline.batch import GPU_KEY, NODE
+from gpulens_pipeline.batch import GPU_KEY, NODE, changes
 from gpulens_pipeline.stage import Frames
 
 WINDOW = [*NODE, "window"]
@@ -83,8 +83,7 @@ def _in_windows(samples: pl.DataFrame, series: list[str]) -> pl.DataFrame:
     filled = samples.select(column for column in samples if column.count())
     order = samples.select(pl.arg_sort_by(pl.struct(series).hash(), "window", "ms", maintain_order=True))
     ordered = conform(filled[order.to_series()], samples.schema) if samples.height else samples
-    begins = pl.any_horizontal(pl.col(key).ne_missing(pl.col(key).shift()) for key in [*series, "window"])
-    return ordered.with_columns(group=begins.cum_sum().set_sorted())
+    return ordered.with_columns(group=changes([*series, "window"]).cum_sum().set_sorted())
 
 
 def _aggregate(samples: pl.DataFrame, series: list[str], aggregates: dict[str, pl.Expr]) -> pl.DataFrame:

@@ -73,7 +73,7 @@ def _of_samples(samples: pl.DataFrame) -> pl.DataFrame:
 
 
 def _of_windows(features: pl.DataFrame) -> pl.DataFrame:
-    busy = pl.coalesce("utilization_pct", "engine_active_pct", "sm_active_pct")
+    busy = 100 - pl.col("wait_pct")
     return features.group_by(GPU).agg(
         pl.max("memory_used_pct"),
         busy_pct_s=(busy * pl.col("sampled_s")).sum(),

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import polars as pl
 
-from gpulens_pipeline.batch import NODE
+from gpulens_pipeline.batch import NODE, changes
 
 KEY = [*NODE, "gpu_key"]
 MEMORY_MS = 86_400_000  # after a day's gap a GPU starts afresh, so older state can go
@@ -30,8 +30,7 @@ class History:
         self._frame = pl.concat([*rows, windows.with_columns(_saved=False)], how="diagonal_relaxed").sort(
             *KEY, "window"
         )
-        another_gpu = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in KEY)
-        self.add(_first=another_gpu | (pl.col("window").diff() > MEMORY_MS))
+        self.add(_first=changes(KEY) | (pl.col("window").diff() > MEMORY_MS))
         self.scope("gpu", pl.lit(False))
 
     def add(self, **columns: pl.Expr) -> None:
