@@ -21,6 +21,7 @@ COMMANDS = (
     "dashboard",
     "agent",
     "pipeline",
+    "replay",
     "simulate",
     "doctor",
 )

@@ -17,14 +17,23 @@ KINDS = (
     "host_memory_pressure",
     "io_contention",
     "cpu_contention",
+    "network_contention",
     "gpu_contention",
     "gpu_starvation",
+    "straggler",
+    "hang",
+    "idle_allocation",
     "hardware_fault",
     "application_fault",
     "telemetry_gap",
+    "anomaly",
 )
 SEVERITIES = ("info", "warning", "critical")
 _MOST_NAMED = 4
+
+
+def runbook_of(kind: str) -> str:
+    return f"docs/runbooks/{kind}.md"
 
 
 def finding_json(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,6 +56,8 @@ _FINDINGS: Columns = {
     "simulated": pl.Boolean(),
     "imported": pl.Boolean(),  # from a log, not from a live node
     "revision": pl.Int64(),  # when it was written, in microseconds; the greatest is the latest
+    "detected": TIME,  # when, in the data, the evidence sufficed
+    "runbook": _TEXT,
 }
 _JOBS: Columns = {
     **_labels(("id", "cluster", *OWNER_LABELS)),

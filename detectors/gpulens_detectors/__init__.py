@@ -2,6 +2,7 @@
 
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_detectors import (
+    anomaly,
     application_fault,
     clock_slowdown,
     cpu_contention,
@@ -10,7 +11,9 @@ from gpulens_detectors import (
     gpu_starvation,
     hardware_fault,
     host_memory_pressure,
+    idle_allocation,
     io_contention,
+    network_contention,
     telemetry_gap,
     thermal_throttling,
 )
@@ -23,11 +26,14 @@ _DETECTORS = (
     host_memory_pressure.rules,
     io_contention.rules,
     cpu_contention.rules,
+    network_contention.rules,
     gpu_contention.rules,
     gpu_starvation.rules,
+    idle_allocation.rules,
     hardware_fault.rules,
     application_fault.rules,
     telemetry_gap.rules,
+    anomaly.rules,
 )
 
 

@@ -12,6 +12,14 @@ INFO, WARNING, CRITICAL = (pl.lit(level) for level in (1, 2, 3))
 
 Evidence = dict[str, Any]
 
+# How an episode stands to the others of its job:
+#   fault    stands alone;
+#   brake    slows its GPU, and so every GPU that waits for that one;
+#   fatal    takes its GPU out of the job, whose other GPUs may hang;
+#   effect   is part of the incident that explains it, if there is one;
+#   aside    only adds to an incident, and never makes one.
+Role = Literal["fault", "brake", "fatal", "effect", "aside"]
+
 GPU = pl.col("gpu_key")
 GPU_AND_RUN = pl.concat_str("gpu_key", "run_id", separator="/", ignore_nulls=True)
 
@@ -71,6 +79,9 @@ class Rule:
     ended_by: tuple[EventKind, ...] = ()  # for their subject; for the whole node if they have none
     per_gpu: bool = True  # whether its figures are about one GPU
     owner_prefix: str = ""
+    role: Role = "fault"
+    # Episodes of one kind on different nodes that give the same text here are one incident.
+    shared: pl.Expr = field(default_factory=lambda: pl.lit(None, pl.String))
 
 
 def critical_if(condition: pl.Expr, otherwise: pl.Expr = WARNING) -> pl.Expr:

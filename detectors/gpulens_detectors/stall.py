@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from gpulens_core.settings.detectors import Contention
+from gpulens_core.settings.waiting import Contention
 from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures, phrase
 
 RIVAL_SHARE = 0.4  # of the node's load, for another job to be named

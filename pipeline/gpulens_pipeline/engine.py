@@ -12,6 +12,7 @@ from gpulens_pipeline import episodes, event_time
 from gpulens_pipeline.batch import GPU_KEY, Batch, Mark, check_ranges
 from gpulens_pipeline.features import compute_features
 from gpulens_pipeline.features.history import MEMORY_MS
+from gpulens_pipeline.pulses import pulses_of
 from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.verdicts import Verdict, is_news, verdicts_of
 from gpulens_pipeline.windows import join_layers
@@ -23,6 +24,7 @@ _NOTHING = pl.DataFrame()
 class Output:
     tables: Frames = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
+    pulses: pl.DataFrame = field(default_factory=pl.DataFrame)
     urgent: bool = False
 
 
@@ -52,6 +54,7 @@ class Engine:
         features = self._features(closed, clocks)
         if features.height:
             output.tables["features"] = conform(features, SCHEMAS["features"])
+            output.pulses = pulses_of(features, self._rules)
 
         sources = {"features": features, "events": _as_symptom_source(placed.get("events", _NOTHING))}
         for rule in self._rules:

@@ -11,7 +11,7 @@ from gpulens_core.records import EventKind
 from gpulens_core.settings import Settings, load_settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_reference_page_is_up_to_date():

@@ -11,9 +11,11 @@ import msgspec
 
 from gpulens_core.errors import UserError
 from gpulens_core.settings.agent import AgentSettings
+from gpulens_core.settings.alerts import AlertSettings
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.settings.kafka import KafkaSettings
 from gpulens_core.settings.model import Section
+from gpulens_core.settings.monitoring import MonitoringSettings
 from gpulens_core.settings.pipeline import PipelineSettings
 from gpulens_core.settings.worker import WorkerSettings
 from gpulens_core.wire import Name
@@ -31,6 +33,8 @@ class Settings(Section, frozen=True):
     worker: WorkerSettings = WorkerSettings()
     pipeline: PipelineSettings = PipelineSettings()
     detectors: DetectorSettings = DetectorSettings()
+    alerts: AlertSettings = AlertSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
 
 
 def load_settings(

@@ -1,9 +1,11 @@
-"""The [detectors.*] sections: see docs/findings.md.
+"""The [detectors.*] sections: see docs/runbooks/.
 
 `hold_s` is how much of a symptom it takes to open a finding, and `clear_s` how much quiet resolves it.
 """
 
+from gpulens_core.settings.anomaly import Anomaly
 from gpulens_core.settings.model import Percent, Positive, Section
+from gpulens_core.settings.waiting import Contention, Hang, Network, Straggler
 
 
 class Thermal(Section, frozen=True):
@@ -39,18 +41,6 @@ class HostMemory(Section, frozen=True):
     full_pct: Percent = 95.0
     hold_s: Positive = 30.0
     clear_s: Positive = 300.0
-
-
-class Contention(Section, frozen=True):
-    io_stall_pct: Percent = 20.0
-    cpu_stall_pct: Percent = 25.0
-    extra_wait_pct: Percent = 15.0
-    wait_pct: Percent = 40.0
-    disk_latency_s: Positive = 0.01
-    filesystem_latency_s: Positive = 0.03
-    checkpoint_s: Positive = 300.0
-    hold_s: Positive = 40.0
-    clear_s: Positive = 180.0
 
 
 class Sharing(Section, frozen=True):
@@ -97,3 +87,7 @@ class DetectorSettings(Section, frozen=True):
     sharing: Sharing = Sharing()
     starvation: Starvation = Starvation()
     faults: Faults = Faults()
+    network: Network = Network()
+    straggler: Straggler = Straggler()
+    hang: Hang = Hang()
+    anomaly: Anomaly = Anomaly()

@@ -3,7 +3,7 @@
 import polars as pl
 
 from gpulens_core.settings import Settings
-from gpulens_pipeline.features import clocks, health, memory, peers, runs, stalls, waiting
+from gpulens_pipeline.features import bursts, clocks, health, memory, pace, peers, runs, stalls, waiting
 from gpulens_pipeline.features.history import History
 
 
@@ -18,5 +18,7 @@ def compute_features(
     memory.add_memory_growth(history)
     stalls.add_stalls(history, settings.detectors)
     waiting.add_waiting(history, settings.detectors)
+    bursts.add_bursts(history)
+    pace.add_pace(history, settings.detectors)
     health.add_health(history)
     return peers.add_peer_gaps(history.rows()), history.state()

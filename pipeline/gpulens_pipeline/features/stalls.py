@@ -3,7 +3,8 @@
 import polars as pl
 
 from gpulens_core.metrics.model import MIB
-from gpulens_core.settings.detectors import Contention, DetectorSettings
+from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_core.settings.waiting import Contention
 from gpulens_pipeline.features.history import History
 
 CHECKPOINT_BYTES_PER_S = 20 * MIB

@@ -1,4 +1,4 @@
-"""How much a GPU waits, in what rhythm, and which stall on the host explains it."""
+"""How much a GPU waits, and which stall on the host explains it."""
 
 import re
 
@@ -7,7 +7,6 @@ import polars as pl
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_pipeline.features.history import (
     History,
-    before,
     faded,
     faded_mean,
     latest,
@@ -17,11 +16,7 @@ from gpulens_pipeline.features.history import (
 LAYERS = ("io", "cpu", "memory")
 CORRELATION_HALF_LIFE_S = 120
 USUAL_HALF_LIFE_S = 300
-RECENT_HALF_LIFE_S = 30
-RHYTHM_HALF_LIFE_S = 300
 STALL_HALF_LIFE_S = 120
-LONGEST_CYCLE_S = 60
-FED_WAIT_PCT = 30
 STIRRING_PCT = 3
 
 
@@ -32,48 +27,9 @@ def add_waiting(history: History, settings: DetectorSettings) -> None:
     for layer in LAYERS:
         _add_correlation(history, layer)
     _add_cause(history, settings)
-    _add_bursts(history)
 
 
-def _add_bursts(history: History) -> None:
-    history.carry(was_bursting=latest(pl.col("ends_bursting")))
-    at_edge = (pl.col("starts_bursting") & ~before("was_bursting")).fill_null(False)
-    history.add(
-        burst_count=pl.when(pl.col("activity_pct").is_not_null()).then(
-            pl.col("inner_bursts").fill_null(0) + at_edge
-        )
-    )
-    # One busy sample in a slow series must not look like a minute of work.
-    history.scope("recent", pl.col("reallocated"), longest_step_s=10)
-    faded_mean(
-        history, "recent_wait_pct", pl.col("wait_pct"), pl.col("sampled_s"), RECENT_HALF_LIFE_S, "recent"
-    )
-    history.carry(burst_at=latest(pl.when(pl.col("burst_count") > 0).then("window"), "allocation"))
-    # Slow sampling misses most bursts: more time may pass between those that it sees, and each counts more.
-    interval_s = pl.col("sampled_s") / pl.col("moments")
-    cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, 12 * interval_s) * 1000
-    stopped = pl.col("window") - before("burst_at", "allocation") > cycle_ms
-    fed = pl.col("recent_wait_pct") < FED_WAIT_PCT
-    history.scope("rhythm", stopped | fed | pl.col("reallocated"), longest_step_s=10)
-    history.carry(cycles=total(pl.col("burst_count") * (interval_s / 5).clip(1, 2), "rhythm"))
-    faded_mean(
-        history,
-        "bursts_per_s",
-        pl.col("burst_count") / pl.col("sampled_s"),
-        pl.col("sampled_s"),
-        RHYTHM_HALF_LIFE_S,
-        "rhythm",
-    )
-    explained = pl.col("harmed").cast(pl.Float64)
-    faded_mean(history, "explained_share", explained, pl.col("sampled_s"), RHYTHM_HALF_LIFE_S, "rhythm")
-    _add_sure_wait(history, "rhythm", pl.lit(True), RHYTHM_HALF_LIFE_S)
-    # As of the last burst, so that the idle spell after a job's end does not count.
-    history.carry(
-        rhythm_wait_pct=latest(pl.when(pl.col("burst_count") > 0).then("rhythm_sure_wait_pct"), "rhythm")
-    )
-
-
-def _add_sure_wait(history: History, scope: str, counted: pl.Expr, half_life_s: int) -> None:
+def add_sure_wait(history: History, scope: str, counted: pl.Expr, half_life_s: int) -> None:
     """Add `{scope}_sure_wait_pct`: the mean wait, less its standard error if samples are all or nothing."""
     mean, samples = f"{scope}_mean_wait_pct", f"{scope}_samples"
     faded_mean(history, mean, pl.col("wait_pct"), pl.when(counted).then("sampled_s"), half_life_s, scope)
@@ -119,7 +75,7 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
 
     # A lone sample catches the GPU either working or waiting, so slow series are judged over the whole stall.
     history.scope("stalled", layer.is_null(), longest_step_s=10)
-    _add_sure_wait(history, "stalled", layer.is_not_null(), STALL_HALF_LIFE_S)
+    add_sure_wait(history, "stalled", layer.is_not_null(), STALL_HALF_LIFE_S)
     typical = pl.when(pl.col("moments") > 2).then(wait).otherwise("stalled_sure_wait_pct")
     usual = pl.col("usual_wait_pct")
     slowed = pl.coalesce(typical - usual >= limits.extra_wait_pct, typical >= limits.wait_pct)

@@ -1,0 +1,1 @@
+"""Findings in; messages to people out."""

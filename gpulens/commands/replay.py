@@ -1,0 +1,3 @@
+def replay() -> None:
+    """Run a stored period again with other settings."""
+    raise NotImplementedError
