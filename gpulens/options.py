@@ -17,6 +17,12 @@ Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as 
 Kafka = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers, separated by commas.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 Duration = Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Stop after this long.")]
+Metrics = Annotated[  # for the setting "monitoring.listen"
+    str | None,
+    typer.Option(
+        metavar="[HOST:]PORT", help="Serve /metrics and /healthz, on loopback unless HOST is given."
+    ),
+]
 
 
 def print_json(value: object) -> None:

@@ -1,0 +1,44 @@
+"""Counters and gauges, which any thread may change. One is served from when it is first given a value."""
+
+import threading
+from collections.abc import Mapping
+
+Labels = tuple[str, ...]
+
+_lock = threading.Lock()
+_values: dict["Series", dict[Labels, float]] = {}
+
+
+class Series:
+    """A label's values must come from a small, fixed set: never a job, a node or an error's text."""
+
+    def __init__(self, name: str, meaning: str, *label_names: str) -> None:
+        self.name, self.meaning, self.label_names = name, meaning, label_names
+
+
+class Counter(Series):
+    def add(self, amount: float, *labels: str) -> None:
+        """Add 0 at the start, since Prometheus misses the rise of a series that it has never seen."""
+        with _lock:
+            values = _values.setdefault(self, {})
+            values[labels] = values.get(labels, 0) + amount
+
+
+class Gauge(Series):
+    def set(self, value: float, *labels: str) -> None:
+        with _lock:
+            _values.setdefault(self, {})[labels] = value
+
+    def forget(self, *labels: str) -> None:
+        with _lock:
+            _values.get(self, {}).pop(labels, None)
+
+    def replace(self, values: Mapping[Labels, float]) -> None:
+        """All values at once, so that a scrape sees no mixture of old and new."""
+        with _lock:
+            _values[self] = dict(values)
+
+
+def snapshot() -> dict[Series, dict[Labels, float]]:
+    with _lock:
+        return {series: dict(values) for series, values in _values.items()}
