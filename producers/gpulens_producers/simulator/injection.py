@@ -84,6 +84,10 @@ class Injector:
                 culprit=culprit.job if culprit else None,
                 start=self._time(now_s),
                 end=None,
+                nodes=(self._layout.node_names[target.node],),
+                job_nodes=(self._layout.node_names[target.node],),
+                run_ids=(str(owner.run_id),),
+                driver_flagged=bool(cause.xids) or (cause.flagged and self._scenario.clock_flags),
             )
         )
 

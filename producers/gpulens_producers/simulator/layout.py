@@ -92,7 +92,7 @@ class Layout:
             gpus, neighbour_slot = gpus[:-1], slot + 1
         else:
             self.slots.append(Slot(gpus, cause.workload))
-        if cause.one_gpu:
+        if cause.strikes == "gpu":
             gpus = gpus[rng.integers(len(gpus)) :][:1]
         if cause.storage:
             self.storage[node] = cause.storage

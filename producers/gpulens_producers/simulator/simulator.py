@@ -65,6 +65,10 @@ class Simulator:
         while self.elapsed_s < end_s:
             yield from self.tick()
 
+    def arrivals(self, seconds: float) -> Iterator[tuple[int, Message]]:
+        """What reaches the broker in the next `seconds`, in that order, each with its time in microseconds."""
+        return ((message.ts, message) for message in self.messages(seconds))
+
     def tick(self) -> list[Message]:
         """The next `tick_s` seconds: a message from each node whose agent is running."""
         now_s, levels = self.elapsed_s, self._injector.levels
