@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpulens import options
+from gpulens_core.monitoring import serve
 from gpulens_core.settings import load_settings
 from gpulens_core.text import printable
 
@@ -20,14 +21,16 @@ def agent(
     node: Node = None,
     cluster: Cluster = None,
     duration: options.Duration = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Sample this node's GPUs, host and jobs, and send them to Kafka."""
     from gpulens_core.transport.kafka import KafkaTransport
     from gpulens_producers.agent import run_agent
     from gpulens_producers.agent.node import node_name
 
-    settings = load_settings(config, {"kafka.bootstrap": kafka, "agent.node": node, "cluster": cluster})
-    with closing(KafkaTransport(settings.kafka)) as transport:
+    flags = {"kafka.bootstrap": kafka, "agent.node": node, "cluster": cluster, "monitoring.listen": metrics}
+    settings = load_settings(config, flags)
+    with closing(KafkaTransport(settings.kafka)) as transport, serve(settings.monitoring):
         stop = options.stop_signal(duration)
         where = f"{node_name(settings.agent)} of cluster {settings.cluster} to {settings.kafka.bootstrap}"
         logging.info("Sending node %s.", printable(where))

@@ -13,16 +13,18 @@ def pipeline(
     store: options.Store = None,
     config: options.Config = None,
     duration: options.Duration = None,
+    metrics: options.Metrics = None,
 ) -> None:
     """Turn the samples in Kafka into features and findings in the store. Start more to share the work."""
+    from gpulens_core.monitoring import serve
     from gpulens_core.settings import load_settings
     from gpulens_core.store.layout import Store
     from gpulens_core.text import printable
     from gpulens_core.transport.kafka import KafkaTransport
     from gpulens_pipeline.worker import run_pipeline
 
-    settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store})
-    with closing(KafkaTransport(settings.kafka)) as transport:
+    settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store, "monitoring.listen": metrics})
+    with closing(KafkaTransport(settings.kafka)) as transport, serve(settings.monitoring):
         opened = Store.create(settings.store)
         stop = options.stop_signal(duration)
         log.info(printable(f"Reading from Kafka at {settings.kafka.bootstrap} into {opened.root}."))

@@ -7,9 +7,11 @@ from collections.abc import Callable
 
 from gpulens_core import wire
 from gpulens_core.errors import UserError
+from gpulens_core.monitoring import watched
 from gpulens_core.store.lane import CommitLost, Lane
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Outgoing, Record, Subscription, Transport, TransportUnavailable
+from gpulens_pipeline import metrics
 from gpulens_pipeline.partition import Partition, Role
 
 log = logging.getLogger(__name__)
@@ -18,6 +20,7 @@ _POLL_S = 0.2
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
 _ALL_CLEAR_S = 60.0
 _TRIES_AT_STOP = 3
+_STUCK_S = 240.0  # when its group takes its partitions away
 _TICK = wire.encode(wire.Tick())
 
 
@@ -27,20 +30,25 @@ class Consumer:
         self._subscription: Subscription | None = None
         self._held: dict[int, Partition] = {}
         self._reported: dict[int, int] = {}
+        self._busy: set[int] = set()  # the partitions that had records at the last poll
         self._tick_at = time.monotonic() + role.settings.tick_interval_s
 
     def run(self, stopping: Callable[[], bool]) -> None:
+        metrics.start_counting(self._role.topic)
         try:
-            self._run_until(stopping)
+            with watched(self._role.topic, _STUCK_S) as turned:
+                self._run_until(stopping, turned)
             self._wind_up()
         finally:
             if self._subscription:
                 self._subscription.close()
 
-    def _run_until(self, stopping: Callable[[], bool]) -> None:
+    def _run_until(self, stopping: Callable[[], bool], turned: Callable[[], None]) -> None:
         """While the disk or the broker fails nothing more is read, so that memory stays bounded."""
         retry_s = retry_at = 0.0
         while not stopping():
+            turned()
+            self._show_state(waiting=retry_s > 0)
             if time.monotonic() < retry_at:
                 time.sleep(_POLL_S / 4)
                 continue
@@ -56,6 +64,20 @@ class Consumer:
                 if retry_s and (self._held or time.monotonic() > retry_at + _ALL_CLEAR_S):
                     log.info("Work on %s goes on.", self._role.topic)
                     retry_s = 0.0
+
+    def _show_state(self, *, waiting: bool) -> None:
+        """Samples are never older than the last tick unless reading lags. Summaries may simply pause."""
+        topic, now_s = self._role.topic, time.time()
+        metrics.WAITING.set(waiting, topic)
+        metrics.PARTITIONS.set(len(self._held), topic)
+        lags = {
+            (topic, str(index)): max(now_s - partition.newest_us / 1e6, 0)
+            if topic == "samples" or index in self._busy
+            else 0
+            for index, partition in self._held.items()
+            if partition.newest_us
+        }
+        metrics.LAG.replace(lags, topic)
 
     def _turn(self) -> None:
         self._take_in(_POLL_S)
@@ -92,6 +114,7 @@ class Consumer:
         batches: dict[int, list[Record]] = defaultdict(list)
         for record in subscription.poll(timeout_s):
             batches[record.partition].append(record)
+        self._busy = set(batches)
         for index in self._held.keys() - subscription.assigned():
             log.info("Gave up %s.", self._held.pop(index).label)
         for index, records in batches.items():
@@ -129,6 +152,7 @@ class Consumer:
                 action(partition)
             except CommitLost:
                 log.info("Another worker committed to %s first; this one's work is dropped.", partition.label)
+                metrics.COMMITS_LOST.add(1, self._role.topic)
                 del self._held[index]
                 continue
             if self._subscription and self._reported.get(index) != partition.committed:

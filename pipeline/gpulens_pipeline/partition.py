@@ -13,6 +13,7 @@ from gpulens_core.store.commit import add_tables
 from gpulens_core.store.lane import Commit, CommitLost, Draft, Lane, Snapshot
 from gpulens_core.tables import SCHEMAS, conform
 from gpulens_core.transport.base import MessagesRefused, Outgoing, Record, Subscription, Topic, Transport
+from gpulens_pipeline import metrics
 from gpulens_pipeline.cadence import Cadence
 from gpulens_pipeline.cursor import Cursor
 from gpulens_pipeline.stage import Drained, Frames, Stage, Stamp
@@ -73,6 +74,11 @@ class Partition:
         """Of the next record to read."""
         return self._cursor.offset
 
+    @property
+    def newest_us(self) -> int:
+        """When the latest record that any owner has read arrived, or 0."""
+        return self._cursor.newest_us
+
     def is_current(self) -> bool:
         """Whether nobody else has committed since."""
         return not self.lane.has(self._last.number + 1)
@@ -91,6 +97,7 @@ class Partition:
         subscription.seek(index, self.offset)
 
     def gather(self, records: Sequence[Record], now: float) -> None:
+        metrics.count_read(self._role.topic, records, max(self.offset, self.committed))
         self._cursor.add(records)
         self._cadence.gathered(sum(len(record.value) for record in records), now)
 
@@ -151,6 +158,7 @@ class Partition:
                 unreplayed=self._unreplayed(),
             )
             self._pending, self.committed = None, pending.offset
+            metrics.count_commit(self._role.topic, pending.drained.tables)
             if pending.state is not None:
                 self._saved, self._rewound = pending.offset, False
             if pending.drained.summary is not None:

@@ -47,7 +47,7 @@ def _make(settings: ReceiverSettings, url: str | None, secret: str | None) -> Re
         case "slack":
             return Slack(url, settings.timeout_s)
         case _:
-            return AppriseUrl(url, settings.timeout_s)
+            return AppriseUrl(url, settings.timeout_s).checked()
 
 
 def type_of(url: str) -> ReceiverType:

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -33,12 +34,15 @@ class AppriseUrl:
 
     def __init__(self, url: str, timeout_s: float) -> None:
         self._url, self._timeout_s = url, timeout_s
+
+    def checked(self) -> Self:
         try:
             understood = self._call(None).understood
         except TryAgain as error:
             raise UserError(f"{error}.") from None
         if not understood:
             raise UserError("its `url` is neither https://HOST/PATH nor one that Apprise understands.")
+        return self
 
     def send(self, notification: Notification) -> None:
         message = compose(notification)

@@ -19,33 +19,41 @@ class Message(NamedTuple):
     facts: dict[str, str]
     action: str | None
     others: list[str]  # the group's other findings, under a heading
+    references: list[str]  # the alert's key, and the runbook if there is no link to it
     links: dict[str, str]  # from the settings, not from users
 
     def body(self) -> str:
         facts = self.facts | ({"Next": self.action} if self.action else {})
-        parts = (self.lead, [f"{label}: {text}" for label, text in facts.items()], self.others)
+        parts = (
+            self.lead,
+            [f"{label}: {text}" for label, text in facts.items()],
+            self.others,
+            self.references,
+        )
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
     def chat_body(self) -> str:
         """For a service that will pass it on as we know not what."""
         links = "\n".join(f"{label}: {url}" for label, url in self.links.items())
-        return "\n\n".join(filter(None, (defused(self.body()), links)))
+        return "\n".join(filter(None, (defused(self.body()), links)))
 
 
 def compose(alert: Notification) -> Message:
     headline = _line(f"{_state(alert)}: {alert.title}")
     note = [_line(alert.note)] if alert.note else []
     if not alert.findings:
-        return Message(headline, note, {}, None, [], {"Dashboard": alert.url} if alert.url else {})
+        return Message(headline, note, {}, None, [], [], {"Dashboard": alert.url} if alert.url else {})
     worst, firing = alert.findings[0], alert.status == "firing"
     summary = _line(worst.summary if firing else f"It was: {worst.summary}", _SENTENCE_CHARS)
     links = {"Incident": alert.url or worst.url, "Runbook": worst.runbook_url if firing else None}
+    runbook = [f"Runbook: {worst.runbook}"] if firing and not worst.runbook_url else []
     return Message(
         headline,
         [summary, *note],
         {label: _line(text) for label, text in _facts(alert, worst).items() if text},
         _line(worst.action, _SENTENCE_CHARS) if firing else None,
         _others(alert) if firing else [],
+        [f"Alert: {alert.key}", *runbook],
         {label: url for label, url in links.items() if url},
     )
 
@@ -88,8 +96,6 @@ def _facts(alert: Notification, worst: Finding) -> dict[str, str | None]:
         "Job": _job(worst),
         "Since" if firing else "Began": f"{clock(alert.start)} UTC ({'' if firing else 'lasted '}{lasted})",
         "Cost so far" if firing else "Cost": cost(alert.lost_gpu_seconds),
-        "Runbook": worst.runbook if firing and not worst.runbook_url else None,
-        "Alert": alert.key,
     }
 
 

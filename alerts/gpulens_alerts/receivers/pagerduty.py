@@ -46,6 +46,7 @@ def event(alert: Notification) -> dict[str, Any]:
         **message.facts,
         "Next": message.action,
         "Others": message.others,
+        "See": ", ".join(message.references),
     }
     return {
         "event_action": "trigger",

@@ -39,8 +39,8 @@ def payload(alert: Notification) -> dict[str, Any]:
         # Marked up, for the commands in it.
         message.action and _marked_up(_escaped(f"*Next:* {message.action}")),
         message.others and _plain("\n".join(message.others)),
-        links and _marked_up("  ·  ".join(links)),
     )
+    footer = [*map(_marked_up, links), *map(_plain, message.references)]
     # What a phone shows. It has no `verbatim`, so that only a break keeps "@channel" from being a mention.
     fallback = "\n".join([headline, *message.lead]).replace("@", "@\N{ZERO WIDTH SPACE}")
     return {
@@ -50,6 +50,7 @@ def payload(alert: Notification) -> dict[str, Any]:
         "blocks": [
             {"type": "header", "text": _plain(headline, _HEADER_CHARS)},
             *({"type": "section", "text": text} for text in sections if text),
+            *([{"type": "context", "elements": footer}] if footer else []),
         ],
     }
 

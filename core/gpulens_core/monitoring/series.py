@@ -33,10 +33,11 @@ class Gauge(Series):
         with _lock:
             _values.get(self, {}).pop(labels, None)
 
-    def replace(self, values: Mapping[Labels, float]) -> None:
-        """All values at once, so that a scrape sees no mixture of old and new."""
+    def replace(self, values: Mapping[Labels, float], *within: str) -> None:
+        """At once, all values whose labels begin with `within`. Those not given are no longer served."""
         with _lock:
-            _values[self] = dict(values)
+            old = _values.get(self, {}).items()
+            _values[self] = {each: value for each, value in old if each[: len(within)] != within} | {**values}
 
 
 def snapshot() -> dict[Series, dict[Labels, float]]:

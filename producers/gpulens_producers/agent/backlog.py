@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
+from gpulens_producers.agent import metrics
 from gpulens_producers.agent.spool import Label, Spool, footprint
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,9 @@ class Backlog:
         self._bytes = sum(entry.size for entry in self._entries)
         self._memory_bytes = 0
         self._run = self._position = left[-1][0].position + 1 if left else 0
+        metrics.SPOOL_MAX_BYTES.set(max_bytes if spool else self._memory_max_bytes)
+        metrics.DROPPED.add(0)
+        self._show_size()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -68,6 +72,8 @@ class Backlog:
             self._unsaved.append(entry)
             self._bytes += entry.size
             self._memory_bytes += entry.size
+            self._show_size()
+        metrics.SAMPLES.add(samples)
 
     def oldest(self, *, just_one: bool) -> list[tuple[Entry, bytes]]:
         """The next messages to send. They stay until `acknowledge`."""
@@ -90,7 +96,8 @@ class Backlog:
         with self._lock:
             for entry in entries:
                 self._remove(entry)
-            self.dropped_samples += sum(entry.label.samples for entry in lost)
+            self._count_dropped(sum(entry.label.samples for entry in lost))
+            self._show_size()
         for entry in entries:
             _declare_safe(entry)
         self._delete_files()
@@ -112,6 +119,14 @@ class Backlog:
             _declare_safe(entry)
         self._delete_files()
 
+    def _count_dropped(self, samples: int) -> None:
+        self.dropped_samples += samples
+        metrics.DROPPED.add(samples)
+
+    def _show_size(self) -> None:
+        metrics.SPOOL_MESSAGES.set(len(self._entries))
+        metrics.SPOOL_BYTES.set(self._bytes)
+
     def _make_room(self, size: int) -> None:
         while self._bytes + size > self._max_bytes and self._drop_oldest(self._entries):
             pass
@@ -123,7 +138,7 @@ class Backlog:
         if victim:
             if not self.dropped_samples:
                 log.warning("The spool is full. The oldest samples are being dropped, and counted.")
-            self.dropped_samples += victim.label.samples
+            self._count_dropped(victim.label.samples)
             self._remove(victim)
         return victim is not None
 

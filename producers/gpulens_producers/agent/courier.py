@@ -6,6 +6,7 @@ import threading
 
 from gpulens_core.text import printable
 from gpulens_core.transport.base import MessagesRefused, Outgoing, Transport, TransportUnavailable
+from gpulens_producers.agent import metrics
 from gpulens_producers.agent.backlog import Backlog
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ class Courier:
         self._closed = threading.Event()
         self._sender = threading.Thread(target=self._send_forever, name="send", daemon=True)
         self._keeper = threading.Thread(target=self._save_forever, name="spool", daemon=True)
+        metrics.SENT.add(0)
+        metrics.SEND_FAILURES.add(0)
         self._sender.start()
         self._keeper.start()
 
@@ -62,6 +65,7 @@ class Courier:
             elif closing:
                 return
             else:
+                metrics.SEND_FAILURES.add(1)
                 if not retry_s:
                     log.warning("Cannot send, so samples are kept until later. %s", printable(trouble))
                 retry_s = min(2 * retry_s or _FIRST_RETRY_S, _LAST_RETRY_S)
@@ -85,6 +89,7 @@ class Courier:
         except Exception as error:  # if this thread died, the agent would look alive and send nothing
             return f"{type(error).__name__}: {error}"
         self._backlog.acknowledge(entries, lost=refused)
+        metrics.SENT.add(len(entries) - len(refused))
         return None
 
     def _save_forever(self) -> None:

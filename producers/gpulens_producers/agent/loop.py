@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from gpulens_core import wire
+from gpulens_core.monitoring import watched
 from gpulens_core.settings import Settings
 from gpulens_core.settings.agent import AgentSettings
 from gpulens_core.store.layout import store_identity
@@ -24,6 +25,7 @@ from gpulens_producers.collectors.nvml import NvmlCollector
 log = logging.getLogger(__name__)
 
 _MAX_WAIT_S = 1.0
+_STUCK_S = 90.0  # above the longest interval
 
 
 def run_agent(settings: Settings, transport: Transport, stop: threading.Event, *, spool: bool = True) -> None:
@@ -63,15 +65,17 @@ def _sample_until(
 ) -> None:
     wait_s = min(0.6 * settings.interval_s, _MAX_WAIT_S)
     start_s = sample_s = send_s = time.monotonic()
-    while not stop.wait(max(min(sample_s, send_s) - time.monotonic(), 0)):
-        now_s = time.monotonic()
-        if now_s >= sample_s:
-            writer.add(node.observe(_now_us(), wait_s))
-            sample_s = next_beat(start_s, settings.interval_s, time.monotonic())
-        if now_s >= send_s or writer.urgent:
-            writer.seal(_now_us())
-            courier.notify()
-            send_s = next_beat(start_s, settings.send_interval_s, now_s)
+    with watched("agent", _STUCK_S) as turned:
+        while not stop.wait(max(min(sample_s, send_s) - time.monotonic(), 0)):
+            turned()
+            now_s = time.monotonic()
+            if now_s >= sample_s:
+                writer.add(node.observe(_now_us(), wait_s))
+                sample_s = next_beat(start_s, settings.interval_s, time.monotonic())
+            if now_s >= send_s or writer.urgent:
+                writer.seal(_now_us())
+                courier.notify()
+                send_s = next_beat(start_s, settings.send_interval_s, now_s)
     writer.add(node.last_events(_now_us(), wait_s))
     writer.seal(_now_us(), closing=True)
 

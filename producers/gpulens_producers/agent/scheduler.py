@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from gpulens_core.records import MAX_DETAIL_CHARS, Event, EventKind
 from gpulens_core.text import printable
+from gpulens_producers.agent import metrics
 from gpulens_producers.collectors.base import Collector, Reading, Unavailable
 from gpulens_producers.threads import Job, Threads
 
@@ -143,6 +144,9 @@ def _take(runner: Runner, now_us: int, result: Round) -> None:
         result.readings.append(reading)
     if not status:
         return
+    if status != runner.status:
+        for state in _EVENT_KINDS:
+            metrics.COLLECTOR_STATE.set(state == status.state, runner.collector.name, state)
     before, runner.status = runner.status or OK, status
     if status.state != before.state:
         result.changes.append(_announce(runner.collector.name, status, now_us))
