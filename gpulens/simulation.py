@@ -26,7 +26,7 @@ from gpulens_core.transport.base import Topic
 from gpulens_core.transport.kafka import KafkaTransport
 from gpulens_core.transport.local import LocalTransport
 from gpulens_pipeline.worker import run_pipeline
-from gpulens_producers.simulator import Scenario, Simulator
+from gpulens_producers.simulator import Scenario, Simulator, Truth
 from gpulens_producers.simulator.player import Player
 
 _PROGRESS_STEPS = 100
@@ -113,6 +113,17 @@ def outcome_json(outcome: Outcome) -> dict[str, object]:
     }
 
 
+def _truth_row(truth: Truth) -> tuple[str, ...]:
+    node = _and_more(truth.node, len(truth.nodes))
+    gpus = ",".join(map(str, truth.gpus)) if len(truth.nodes) == 1 else f"all {len(truth.gpu_uuids)}"
+    times = (clock(truth.start), clock(truth.end) if truth.end else "")
+    return (truth.kind, truth.cause, node, gpus, _and_more(truth.job, len(truth.run_ids)), *times)
+
+
+def _and_more(first: str, count: int) -> str:
+    return first if count == 1 else f"{first} +{count - 1}"
+
+
 def print_outcome(outcome: Outcome) -> None:
     simulator, scenario = outcome.simulator, outcome.simulator.scenario
     print_wrapped(
@@ -123,13 +134,7 @@ def print_outcome(outcome: Outcome) -> None:
         typer.echo()
         print_table(
             ("injected", "cause", "node", "GPUs", "job", "start (UTC)", "end"),
-            (
-                (
-                    *(truth.kind, truth.cause, truth.node, ",".join(map(str, truth.gpus)), truth.job),
-                    *(clock(truth.start), clock(truth.end) if truth.end else ""),
-                )
-                for truth in simulator.truth
-            ),
+            map(_truth_row, simulator.truth),
         )
     typer.echo()
     if outcome.findings is not None:

@@ -12,20 +12,31 @@ from gpulens_core.errors import UserError
 
 if TYPE_CHECKING:
     from gpulens_producers.simulator import Scenario
+    from gpulens_producers.simulator.causes import Cause
 
 _DEFAULT_NODES = 8
-_LONGEST_S = 366 * 86_400
+_DAY_S = 86_400
+_LONGEST_S = 366 * _DAY_S
+_SHORTEST_DEFAULT_S = 1800
+_SLOW_INTERVAL_S = 30  # between samples, for a fault that takes days
 
 
 def simulate(
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same cluster.")] = 0,
     gpus: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="GPUs, eight to a node. [default: 64]")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="GPUs, eight to a node. [default: 64, or what the faults need]"
+        ),
     ] = None,
     nodes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Nodes, in place of --gpus.")] = None,
     duration: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Simulated time, played as fast as it can be.")
-    ] = 1800,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="Simulated time, played as fast as it can be. [default: 1800, or what the faults need]",
+        ),
+    ] = None,
     fault: Annotated[
         list[str] | None,
         typer.Option(
@@ -54,6 +65,7 @@ def simulate(
     if kafka and store:
         raise UserError("Give --kafka or --store, not both: with Kafka, `gpulens pipeline` writes the store.")
     settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store})
+    duration = _duration_s(duration, fault or [])
     scenario = _scenario(seed, gpus, nodes, duration, fault or [], start)
     if truth:
         simulation.check_truth_file(truth)
@@ -67,22 +79,36 @@ def simulate(
         simulation.print_outcome(outcome)
 
 
+def _causes(faults: list[str]) -> list["Cause"]:
+    from gpulens_producers.simulator.causes import find_cause
+
+    return [find_cause(kind, name or None) for kind, _, name in (text.partition(":") for text in faults)]
+
+
+def _duration_s(given_s: float | None, faults: list[str]) -> float:
+    if given_s is None:
+        return max([_SHORTEST_DEFAULT_S, *(2 * cause.lasts_s for cause in _causes(faults))])
+    if not 0 < given_s <= _LONGEST_S:
+        raise UserError(f"--duration must be above 0 and at most {_LONGEST_S:,} seconds, which is a year.")
+    return given_s
+
+
 def _scenario(
-    seed: int, gpus: int | None, nodes: int | None, duration_s: float, faults: list[str], start: str | None
+    seed: int, gpus: int | None, nodes: int | None, duration_s: float, named: list[str], start: str | None
 ) -> "Scenario":
     from gpulens_producers.simulator import Fault, Scenario
     from gpulens_producers.simulator.scenario import GPUS_PER_NODE
 
     if gpus and nodes:
         raise UserError("Give --gpus or --nodes, not both.")
-    if not 0 < duration_s <= _LONGEST_S:
-        raise UserError(f"--duration must be above 0 and at most {_LONGEST_S:,} seconds, which is a year.")
-    named = (text.partition(":") for text in faults)
+    causes = _causes(named)
+    # A quarter to show what is normal, a half for the fault and a quarter to recover.
+    faults = tuple(Fault(cause.kind, cause.name, duration_s / 4, duration_s / 2) for cause in causes)
     return Scenario(
         seed=seed,
-        gpus=gpus or GPUS_PER_NODE * (nodes or max(_DEFAULT_NODES, len(faults))),
-        # A quarter to show what is normal, a half for the fault and a quarter to recover.
-        faults=tuple(Fault(kind, cause or None, duration_s / 4, duration_s / 2) for kind, _, cause in named),
+        gpus=gpus or GPUS_PER_NODE * (nodes or max(_DEFAULT_NODES, Scenario.nodes_needed(faults))),
+        faults=faults,
+        interval_s=_SLOW_INTERVAL_S if any(cause.lasts_s > _DAY_S for cause in causes) else 1.0,
         start=_parse_time(start)
         if start is not None
         else (datetime.now(UTC) - timedelta(seconds=duration_s)).replace(microsecond=0),

@@ -1,10 +1,11 @@
 """The shapes that the model computes in.
 
-A tick is the time that one message covers. An array has a value per GPU or node, or a row of those for
+A tick is the time that one step of the model covers. An array has a value per GPU or node, or a row of those for
 each sample of the tick.
 """
 
 import math
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ Floats = NDArray[np.floating]
 Mask = NDArray[np.bool_]
 Index = NDArray[np.intp]
 Columns = dict[str, Floats | Mask | float]  # by metric name; NaN is unknown
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 class Groups:
@@ -35,7 +37,7 @@ class Groups:
     def max(self, values: Floats) -> Floats:
         return np.maximum.reduceat(values, self.first, axis=-1)
 
-    def spread(self, values: Floats) -> Floats:
+    def spread(self, values: NDArray[_Scalar]) -> NDArray[_Scalar]:
         """Give each GPU its group's value."""
         return values.take(self.of_gpu, axis=-1)
 

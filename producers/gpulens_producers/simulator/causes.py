@@ -1,5 +1,6 @@
 """What can go wrong. A cause sets one input of the model; the symptoms follow from the model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,6 +31,8 @@ class Cause:
     neighbour_nodes: int = 0  # that job's own; with none, it has the struck node's last GPU
     xids: tuple[int, ...] = ()  # logged at its onset, when the job dies
     flagged: bool = False  # among the driver's clock-event reasons
+    slows: bool = True  # whether the model can say what throughput it costs
+    growth: Callable[[float], float] | None = None  # what its level is multiplied by, at an age in seconds
     lasts_s: float = 900.0  # long enough to show itself
 
     def level(self, strength: float) -> float:
@@ -47,7 +50,7 @@ CAUSES = (
     # How many times too high the board reads its own power, so that it caps itself while cool.
     Cause("clock_slowdown", "power_sensor", 4, 14, "gpu"),
     # For both leaks, the share of the limit that is lost each second.
-    Cause("gpu_memory_pressure", "gpu_leak", 1 / 5000, 1 / 600, "job", "finetuning"),
+    Cause("gpu_memory_pressure", "gpu_leak", 1 / 5000, 1 / 600, "job", "finetuning", slows=False),
     Cause("host_memory_pressure", "host_leak", 1 / 3500, 1 / 400, "node", "finetuning"),
     # Other people's requests in the queue, against the number that doubles the latency.
     Cause("io_contention", "disk", 25, 100, "node", "vision", storage="disk", neighbour="unpack-dataset"),
@@ -83,16 +86,18 @@ CAUSES = (
     # The seconds between stray kernels, such as a notebook's cell or a keep-alive.
     Cause("idle_allocation", "abandoned", 600, 60_000, "job", "finetuning", lasts_s=_HOUR_S),
     Cause("idle_allocation", "never_started", strikes="job", workload="finetuning", lasts_s=_HOUR_S),
-    Cause("hardware_fault", "ecc_error", strikes="gpu", xids=(48, 63)),
-    Cause("hardware_fault", "gpu_lost", strikes="gpu", xids=(79,)),
+    Cause("hardware_fault", "ecc_error", strikes="gpu", xids=(48, 63), slows=False),
+    Cause("hardware_fault", "gpu_lost", strikes="gpu", xids=(79,), slows=False),
     # The heat sink's resistance that is added each day, in degrees per watt.
-    Cause("hardware_fault", "cooling_decay", 0.003, 0.010, "gpu", "finetuning", lasts_s=3 * _DAY_S),
-    # Corrected errors a second under load, an hour after the onset.
-    Cause("hardware_fault", "corrected_errors", 0.05, 4647, "gpu", lasts_s=_HOUR_S),
+    Cause("hardware_fault", "cooling_decay", 0.003, 0.010, "gpu", "finetuning", slows=False,
+          growth=lambda age_s: age_s / _DAY_S, lasts_s=3 * _DAY_S),
+    # Corrected errors a second under load, an hour after the onset. An hour later it is four times that.
+    Cause("hardware_fault", "corrected_errors", 0.05, 4647, "gpu", slows=False,
+          growth=lambda age_s: min(age_s / _HOUR_S, 2) ** 2, lasts_s=_HOUR_S),
     # What the link's bandwidth is divided by: from Gen5 x8 to Gen3 x4.
     Cause("hardware_fault", "pcie_link", 2, 16, "gpu", "vision"),
-    Cause("application_fault", "illegal_address", strikes="gpu", xids=(31,)),
-    Cause("telemetry_gap", "agent_killed"),
+    Cause("application_fault", "illegal_address", strikes="gpu", xids=(31,), slows=False),
+    Cause("telemetry_gap", "agent_killed", slows=False),
     # What the memory clock is divided by.
     Cause("anomaly", "memory_clock", 1.3, 3, "job", "finetuning"),
     # Replays a second under load.

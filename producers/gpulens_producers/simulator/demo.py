@@ -11,7 +11,7 @@ _FAULTS = (
     Fault("host_memory_pressure", "host_leak", start_s=120, strength=0.8),
     Fault("io_contention", "disk", start_s=420, duration_s=540),
     # These are still going on. The leak kills its job about ten minutes into the live part.
-    Fault("thermal_throttling", "cooling", start_s=780, duration_s=None, strength=0.6),
+    Fault("thermal_throttling", "cooling", start_s=780, duration_s=None, strength=0.6, nodes=3),
     Fault("gpu_memory_pressure", "gpu_leak", start_s=900, duration_s=None, strength=0.25),
     Fault("cpu_contention", "cpu_hog", start_s=1320, duration_s=1200),
 )

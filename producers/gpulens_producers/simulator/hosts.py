@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulens_producers.simulator.activity import Activity, Phases
+from gpulens_producers.simulator.activity import Activity
 from gpulens_producers.simulator.arrays import Columns, Drift, Floats, Mask
 from gpulens_producers.simulator.causes import Levels
 from gpulens_producers.simulator.jobs import Jobs
 from gpulens_producers.simulator.layout import Layout
+from gpulens_producers.simulator.phases import Phases
 
 GIB = 2.0**30
 # For each GPU of a node.
@@ -55,6 +56,8 @@ class Hosts:
         self._tick_s = interval_s * samples
         self._cores = CORES * self._nodes.sizes.astype(float)
         self._storage_load = Drift(rng, len(self._nodes), 30, self._tick_s)
+        self._server_load = Drift(rng, 2, 30, self._tick_s)  # the cluster has one NFS and one Lustre
+        self._server = (layout.storage == "lustre").astype(int)
         self._cpu_load = Drift(rng, len(self._nodes), 30, self._tick_s)
         self._quiet_latency_s = np.array([QUIET_LATENCY_S[storage] for storage in layout.storage])
         self._local = (layout.storage == "disk").astype(float)
@@ -63,7 +66,7 @@ class Hosts:
         self._psi_pct = np.where(layout.has_psi, 100, np.nan)
         self._neighbours = np.zeros(len(layout.identities))
         for target in layout.targets:
-            if target.neighbour_slot is not None:
+            if target.neighbour_slot is not None and not target.cause.neighbour_nodes:
                 self._neighbours[layout.slots[target.neighbour_slot].gpus.start] = 1
         self._leaked_bytes = np.zeros(len(layout.identities))
         self.oom_kills = np.zeros(len(self._nodes))
@@ -74,10 +77,13 @@ class Hosts:
 
     def loaders(self, levels: Levels) -> Loaders:
         nodes, traits = self._nodes, self._jobs.traits
-        queue = nodes.max(levels["disk"] + levels["nfs"] + levels["lustre"])
+        queue = nodes.max(
+            levels["disk"] + levels["nfs"] + levels["lustre"] + levels["shared_nfs"] + levels["shared_lustre"]
+        )
         scratch = self._local * nodes.sum(traits["scratch_bytes_per_s"] * self._jobs.held) / DISK_BYTES_PER_S
         # A shared file system is never quite quiet.
-        wander = np.exp((0.35 - 0.15 * self._local) * self._storage_load.step())
+        server_load = (1 - self._local) * self._server_load.step()[self._server]
+        wander = np.exp(0.2 * self._storage_load.step() + 0.29 * server_load)
         slowness = (1 + 3 * scratch) * wander + queue * np.sqrt(wander)
         reading = READ_TIME_PER_BYTE_RATE * traits["read_bytes_per_s"] * nodes.spread(slowness)
 
@@ -102,7 +108,7 @@ class Hosts:
     ) -> tuple[Columns, Columns]:
         """Each node's metrics, and the metrics of each GPU's share of its job."""
         jitter = self._nodes.spread(self._rng.lognormal(0, 0.1, (3, len(phases.age_s), len(self._nodes))))
-        pace = phases.working / activity.cycle
+        pace = phases.in_step / activity.cycle
         cpu = self._cpu(pace * jitter[0], phases, loaders, levels)
         storage = self._storage(pace * jitter[1], phases, loaders, levels)
         memory = self._memory(pace * jitter[2], phases, loaders)
@@ -110,7 +116,8 @@ class Hosts:
 
     def _cpu(self, pace: Floats, phases: Phases, loaders: Loaders, levels: Levels) -> tuple[Columns, Columns]:
         nodes = self._nodes
-        feeding = np.minimum(self._jobs.traits["duty"] * 10 + phases.loading, 1) * self._jobs.held
+        feeding = np.minimum(self._jobs.traits["duty"] * 10 + phases.loading, 1) * phases.attached
+        feeding *= levels["abandoned"] == 0
         used = np.minimum(feeding + LOADER_WORKERS * loaders.on_cpu * pace, loaders.cpu_limit_cores)
         hog_threads = nodes.max(levels["cpu_hog"]) * self._cores
         own_cores = nodes.sum(used)
@@ -140,15 +147,16 @@ class Hosts:
         self, pace: Floats, phases: Phases, loaders: Loaders, levels: Levels
     ) -> tuple[Columns, Columns]:
         nodes, traits, local = self._nodes, self._jobs.traits, self._local
-        read = traits["read_bytes_per_s"] * pace + MODEL_BYTES_PER_S * phases.loading
-        saved = MODEL_BYTES_PER_S * phases.saving
+        bulk = traits["bulk_bytes_per_s"] * self._jobs.held
+        read = traits["read_bytes_per_s"] * pace + MODEL_BYTES_PER_S * phases.loading + 0.7 * bulk
+        saved = MODEL_BYTES_PER_S * phases.saving + 0.3 * bulk
         scratch = traits["scratch_bytes_per_s"] * pace
-        flooding = self._neighbours * (levels["disk"] > 0)
+        flooding = self._neighbours * (levels["disk"] > 0) + (bulk > 0)
         stalled = (loaders.reading * pace + 0.5 * phases.loading + 0.7 * phases.saving + 0.9 * flooding).clip(
             0, 1
         )
         # Loading and saving block one thread of a rank; a slow read blocks every worker in turn.
-        sleepers = (1 + (LOADER_WORKERS - 1) * phases.working) * stalled
+        sleepers = (1 + (LOADER_WORKERS - 1) * phases.in_step) * stalled
         blocked = np.floor(sleepers + self._rng.random(sleepers.shape))
         node_read, node_saved, node_blocked = nodes.sum(read), nodes.sum(saved), nodes.sum(blocked)
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from gpulens_core.records import Subject
 from gpulens_producers.simulator.arrays import Floats, Groups
+from gpulens_producers.simulator.habits import HABITS, draw_habits
 from gpulens_producers.simulator.layout import Layout
 from gpulens_producers.simulator.workloads import WORKLOADS, Workload
 
+ETHERNET_SHARE = 0.25  # of InfiniBand's bandwidth, and of the traffic that jobs are tuned to send
 _USERS = 12
 _TRAITS = tuple(field.name for field in fields(Workload) if field.type is float)
 # A pipeline's later stages draw more power and hold more memory than its first.
@@ -30,10 +32,14 @@ class Jobs:
         # When each slot's job ends or, if it has none, the next one starts.
         self.next_change_s = np.zeros(len(layout.slots))
 
+        self.started_s = np.zeros(len(layout.slots))
+        self.habits = np.zeros(len(layout.slots), dtype=HABITS)
+
+        # For each GPU.
+        leader = self.slots.spread(self.slots.first)
+        self.first_rank = leader == np.arange(count)
+        self.first_node = layout.nodes.of_gpu[leader] == layout.nodes.of_gpu
         self.held = np.zeros(count, dtype=bool)
-        self.started_s = np.zeros(count)
-        self.startup_s = np.ones(count)
-        self.checkpoint_s = np.zeros(count)
         self.traits: dict[str, Floats] = {
             name: np.full(count, float(getattr(WORKLOADS["idle"], name))) for name in _TRAITS
         }
@@ -67,11 +73,15 @@ class Jobs:
                 self.traits[trait][gpus.start + len(gpus) // 2 : gpus.stop] *= factor
         if len(gpus) == 1:
             self.traits["nvlink_bytes_per_s"][where] = 0
+        nodes = self._layout.nodes_of(gpus)
+        bandwidth = 1 if self._layout.infiniband[nodes[0]] else ETHERNET_SHARE
+        self.traits["fabric_bytes_per_s"][where] *= bandwidth * (len(nodes) > 1)
         self.held[where] = True
-        self.started_s[where] = now_s
-        self.startup_s[where] = rng.uniform(25, 70)
-        self.checkpoint_s[where] = rng.uniform(8, 30)
-        self.next_change_s[slot] = now_s + workload.lifetime_s * rng.lognormal(0, 0.5)
+        self.started_s[slot] = now_s
+        self.habits[slot] = draw_habits(workload, rng)
+        self.next_change_s[slot] = now_s + min(
+            workload.lifetime_s * rng.lognormal(0, 0.5), workload.longest_s
+        )
         owner = self.owners[slot] = self.new_owner(name or workload.names[rng.integers(len(workload.names))])
         self._mark_changed(gpus)
         return owner
@@ -106,4 +116,4 @@ class Jobs:
             self.next_change_s[slot] = (self.next_change_s[slot] + age_s) * self._rng.random()
 
     def _mark_changed(self, gpus: range) -> None:
-        self.changed_nodes.update(self._layout.nodes.of_gpu[gpus.start : gpus.stop].tolist())
+        self.changed_nodes.update(self._layout.nodes_of(gpus))

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from gpulens_core.metrics import METRICS
@@ -10,6 +11,7 @@ from gpulens_core.records import Event, Subject
 from gpulens_core.wire import Block, Message
 from gpulens_producers.simulator.arrays import Columns, Floats, Index
 from gpulens_producers.simulator.causes import Levels
+from gpulens_producers.simulator.flaws import SKEW_S, garble
 from gpulens_producers.simulator.injection import owned
 from gpulens_producers.simulator.jobs import Jobs
 from gpulens_producers.simulator.layout import Layout
@@ -23,7 +25,9 @@ class _Rows:
 
     def __init__(self, subjects: list[Subject], places: list[int], samples: int) -> None:
         self.subjects = subjects
-        self.places: Index = np.array(places, dtype=np.intp)
+        self.places: slice | Index = np.array(places, dtype=np.intp)
+        if places and places[-1] - places[0] == len(places) - 1:
+            self.places = slice(places[0], places[-1] + 1)  # which saves a copy
         self.subject_index = np.tile(np.arange(len(places), dtype="<u2"), samples).tobytes()
 
 
@@ -31,6 +35,7 @@ class _Rows:
 class _Agent:
     node: str
     boot_id: str
+    skew_us: int  # of its node's clock
     run: str | None = None  # None while it is not running
     sequence: int = 0
     rows: dict[str, _Rows] = field(default_factory=dict)
@@ -40,19 +45,26 @@ class Agents:
     def __init__(
         self, scenario: Scenario, layout: Layout, jobs: Jobs, rng: np.random.Generator, samples: int
     ) -> None:
+        """`samples` is how many a message has of each subject."""
+        self._rng = rng
         self._scenario = scenario
         self._layout = layout
         self._jobs = jobs
         self._samples = samples
-        self._agents = [_Agent(name, str(layout.stable_id("boot", name))) for name in layout.node_names]
         # Agents do not sample in step with each other.
         self._offsets_us = rng.integers(round(min(scenario.interval_s, 1) * 9e5), size=(len(layout.nodes), 1))
+        skews_us = rng.normal(0, 1e6 * SKEW_S * scenario.imperfect, len(layout.nodes)).astype(int)
+        self._offsets_us += skews_us[:, None]
+        self.skews_us = dict(zip(layout.node_names, skews_us.tolist(), strict=True))
+        self._agents = [
+            _Agent(name, str(layout.stable_id("boot", name)), skew_us)
+            for name, skew_us in self.skews_us.items()
+        ]
         self._job_gpus = np.ones(scenario.gpus)  # how many its job holds on its node
 
     def report(
         self,
         times_s: Floats,
-        end_s: float,
         tables: dict[str, Columns],
         events: dict[int, list[Event]],
         levels: Levels,
@@ -60,10 +72,28 @@ class Agents:
         for node in self._jobs.changed_nodes:
             self._refresh(node, times_s[0], levels)
         self._jobs.changed_nodes.clear()
-        stacks = {table: self._stack(table, columns) for table, columns in tables.items()}
+        stacks = {table: self._stack(table, columns, len(times_s)) for table, columns in tables.items()}
+        if self._scenario.imperfect:
+            garble(stacks["gpu_samples"], list(tables["gpu_samples"]), self._rng)
         fields = {table: tuple(map(_IDS[table].__getitem__, columns)) for table, columns in tables.items()}
-        times_us = (self._offsets_us + [self._scenario.micros(time_s) for time_s in times_s]).astype("<i8")
-        sealed_us = self._scenario.micros(end_s)
+        messages = []
+        for first in range(0, len(times_s), self._samples):
+            part = slice(first, first + self._samples)
+            parts = {table: stack[:, part] for table, stack in stacks.items()}
+            messages += self._send(times_s[part], parts, fields, {} if first else events)
+        return messages
+
+    def _send(
+        self,
+        times_s: Floats,
+        stacks: dict[str, Floats],
+        fields: dict[str, tuple[int, ...]],
+        events: dict[int, list[Event]],
+    ) -> list[Message]:
+        times_us = (self._offsets_us + [self._scenario.micros(time_s) for time_s in times_s.tolist()]).astype(
+            "<i8"
+        )
+        sealed_us = self._scenario.micros(times_s[-1] + self._scenario.interval_s)
         messages = []
         for node, agent in enumerate(self._agents):
             if agent.run is not None:
@@ -74,7 +104,7 @@ class Agents:
                         rows.subject_index,
                         times_us[node].repeat(len(rows.subjects)).tobytes(),
                         fields[table],
-                        stacks[table].take(rows.places, axis=2).tobytes(),
+                        stacks[table][:, :, rows.places].tobytes(),
                     )
                     for table, rows in agent.rows.items()
                     if rows.subjects
@@ -95,17 +125,17 @@ class Agents:
             node=agent.node,
             agent_run=str(agent.run),
             sequence=agent.sequence,
-            ts=ts,
+            ts=ts + agent.skew_us,
             blocks=blocks,
-            events=events,
+            events=[msgspec.structs.replace(event, ts=event.ts + agent.skew_us) for event in events],
             boot_id=agent.boot_id,
             simulated=True,
             closing=closing,
         )
 
-    def _stack(self, table: str, columns: Columns) -> Floats:
+    def _stack(self, table: str, columns: Columns, samples: int) -> Floats:
         width = len(self._agents) if table == "host_samples" else self._scenario.gpus
-        stack = np.empty((len(columns), self._samples, width), dtype="<f8")
+        stack = np.empty((len(columns), samples, width), dtype="<f8")
         for layer, (name, values) in zip(stack, columns.items(), strict=True):
             layer[:] = values
             # The model has each GPU's part of its job. Amounts add up over the job; shares do not.

@@ -88,8 +88,8 @@ class Truth:
     cause: str
     strength: float
     cluster: str
-    node: str  # the first of `nodes`
-    gpus: tuple[int, ...]  # on that node
+    node: str  # the first of `nodes`, or that of a hang's odd rank
+    gpus: tuple[int, ...]  # on that node: those that are struck, or the odd rank
     gpu_uuids: tuple[str, ...]  # all that are at fault or directly struck, on any node
     job: str
     run_id: str
@@ -103,7 +103,6 @@ class Truth:
     driver_flagged: bool  # by a clock-event reason or an Xid
     # Throughput lost so far, with that of the GPUs that wait. None where the model gives no figure.
     lost_gpu_seconds: float | None = None
-    # When the driver first flagged it, throughput first fell or a leak killed. None until then, and for
-    # a cause that slows nothing. A cause that harms at once has `start` here.
+    # When the driver first flagged it, throughput first fell or a leak killed. None until then.
     harm_start: datetime | None = None
     oom: datetime | None = None  # when a leak killed the job

@@ -4,18 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpulens_core.records import EventKind
+from gpulens_core.records import Event, EventKind
 from gpulens_core.wire import Message
-from gpulens_producers.simulator.activity import Pace, phases_at
+from gpulens_producers.simulator.activity import Activity, Needs, Pace
+from gpulens_producers.simulator.arrays import Floats
+from gpulens_producers.simulator.flaws import Delivery
 from gpulens_producers.simulator.gpus import Gpus
+from gpulens_producers.simulator.health import Health
 from gpulens_producers.simulator.hosts import Hosts
 from gpulens_producers.simulator.injection import Injector
 from gpulens_producers.simulator.jobs import Jobs
 from gpulens_producers.simulator.layout import Layout
+from gpulens_producers.simulator.network import Network
+from gpulens_producers.simulator.phases import Phases, phases_at
 from gpulens_producers.simulator.reporting import Agents
-from gpulens_producers.simulator.scenario import Scenario, Truth
+from gpulens_producers.simulator.scenario import GPUS_PER_NODE, Scenario, Truth
+from gpulens_producers.simulator.truth import Ledger
 
 _SEND_INTERVAL_S = 5.0
+# A tick has a fixed cost, so where samples are further apart than messages it covers several.
+_LONGEST_TICK_S = 30.0
 
 
 class Simulator:
@@ -32,19 +40,24 @@ class Simulator:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         interval_s = scenario.interval_s
-        samples = max(1, round(_SEND_INTERVAL_S / interval_s))
+        sent = max(1, round(_SEND_INTERVAL_S / interval_s))
+        samples = max(1, int(_LONGEST_TICK_S / interval_s)) if interval_s > _SEND_INTERVAL_S else sent
         self.tick_s = samples * interval_s
         self._offsets_s = interval_s * np.arange(samples, dtype=float)
         self._ticks = 0
         # A stream for each part, so that a change to one leaves the others' draws alone.
-        streams = np.random.default_rng(scenario.seed).spawn(6)
+        streams = np.random.default_rng(scenario.seed).spawn(9)
         layout = Layout(scenario, streams[0])
         self._jobs = jobs = Jobs(layout, streams[1])
-        self._injector = Injector(scenario, layout, jobs)
+        self._ledger = Ledger(scenario, layout, jobs)
+        self._injector = Injector(scenario, layout, jobs, self._ledger)
         self._pace = Pace(jobs, streams[2], interval_s, samples)
-        self._gpus = Gpus(layout, jobs, streams[3], interval_s, samples)
+        self._gpus = Gpus(scenario, layout, jobs, streams[3], samples)
         self._hosts = Hosts(layout, jobs, streams[4], interval_s, samples)
-        self._agents = Agents(scenario, layout, jobs, streams[5], samples)
+        self._agents = Agents(scenario, layout, jobs, streams[5], sent)
+        self._network = Network(layout, jobs, streams[6], self.tick_s)
+        self._health = Health(scenario.gpus, streams[7], interval_s)
+        self._delivery = Delivery(self._agents.skews_us, streams[8], sent * interval_s)
 
     @property
     def elapsed_s(self) -> float:
@@ -57,7 +70,7 @@ class Simulator:
     @property
     def truth(self) -> list[Truth]:
         """The faults that have begun so far."""
-        return list(self._injector.truth)
+        return self._ledger.truth
 
     def messages(self, seconds: float) -> Iterator[Message]:
         """The next `seconds`, rounded up to whole ticks, in time order."""
@@ -66,30 +79,58 @@ class Simulator:
             yield from self.tick()
 
     def arrivals(self, seconds: float) -> Iterator[tuple[int, Message]]:
-        """What reaches the broker in the next `seconds`, in that order, each with its time in microseconds."""
-        return ((message.ts, message) for message in self.messages(seconds))
+        """In place of `messages`: what reaches the broker, in order, each with its time in microseconds."""
+        end_s = self.elapsed_s + seconds
+        while self.elapsed_s < end_s:
+            if self.scenario.imperfect:
+                self._delivery.send(self.tick())
+                yield from self._delivery.arrived(self.now_us)
+            else:
+                yield from ((message.ts, message) for message in self.tick())
 
     def tick(self) -> list[Message]:
-        """The next `tick_s` seconds: a message from each node whose agent is running."""
+        """The next `tick_s` seconds, from each node whose agent is running."""
         now_s, levels = self.elapsed_s, self._injector.levels
         events = self._injector.advance(now_s, self._gpus.out_of_memory, self._hosts.out_of_memory)
-        for node, logged in events.items():
-            self._hosts.oom_kills[node] += sum(event.kind == EventKind.OOM_KILL for event in logged)
+        self._count(events)
         self._jobs.advance(now_s)
 
         times_s = now_s + self._offsets_s
-        phases = phases_at(self._jobs, times_s)
+        phases = phases_at(self._jobs, times_s, levels)
         loaders = self._hosts.loaders(levels)
-        activity = self._pace.step(phases, self._gpus.kernel_time(levels), loaders.total)
-        gpus = self._gpus.step(phases, activity, levels)
+        kernels, sound_kernels = self._gpus.kernel_time(levels), self._gpus.sound_kernel_time()
+        delay = sound_kernels * np.maximum(levels["late_rank"] - 1, 0) + self._health.copy_delay(levels)
+        activity = self._pace.step(
+            phases, Needs(kernels, delay, loaders.total, self._network.exchange_time(levels))
+        )
+        gpus = self._gpus.step(self.now_us, phases, activity, levels)
+        gpus |= self._health.step(phases.attached, activity.busy_interval * activity.useful, levels)
         hosts, cgroups = self._hosts.step(phases, activity, loaders, levels)
+        hosts |= self._network.step(phases, activity, levels, hosts)
         if not self.scenario.clock_flags:
             del gpus["clock_reasons"]
+        if self._injector.active:
+            lost_share = self._lost_share(phases, activity, sound_kernels)
+            for case in self._injector.active:
+                self._ledger.charge(case, times_s, lost_share, self._gpus.flagged)
 
         self._ticks += 1
         tables = {"gpu_samples": gpus, "host_samples": hosts, "cgroup_samples": cgroups}
-        return self._agents.report(times_s, self.elapsed_s, tables, events, levels)
+        return self._agents.report(times_s, tables, events, levels)
 
     def closing_messages(self) -> list[Message]:
         """What the agents send at a clean shutdown, so that the silence after the end is no gap."""
         return self._agents.close(self.elapsed_s)
+
+    def _count(self, events: dict[int, list[Event]]) -> None:
+        for node, logged in events.items():
+            for event in logged:
+                self._hosts.oom_kills[node] += event.kind == EventKind.OOM_KILL
+                if event.kind == EventKind.GPU_RESET:
+                    self._health.reset(node * GPUS_PER_NODE + (event.subject.gpu or 0))
+
+    def _lost_share(self, phases: Phases, activity: Activity, sound_kernels: Floats) -> Floats:
+        """Of each GPU's throughput at each sample, against the same job on a sound cluster."""
+        slots = self._jobs.slots
+        sound_cycle = slots.spread(slots.max(sound_kernels)) + activity.gap
+        return np.where(phases.stopped, 1, phases.in_step * np.maximum(1 - sound_cycle / activity.cycle, 0))

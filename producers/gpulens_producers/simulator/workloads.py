@@ -1,7 +1,7 @@
 """The healthy work that jobs do. docs/simulator.md says which recording each figure came from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,14 +13,22 @@ class Workload:
     tensor_active: float
     dram_active: float
     nvlink_bytes_per_s: float = 0.0
+    fabric_bytes_per_s: float = 0.0  # to other nodes over InfiniBand, if the job has several
     cycle_s: float = 2.5  # a training step, or a burst of requests, at the highest clock
     duty: float = 0.99  # the share of a cycle with kernels running, when data is ready
     burstiness: float = 0.0  # how much the gaps between cycles vary
     loader_cores: float = 0.5  # this and the next two are per GPU, at full speed
     read_bytes_per_s: float = 2e6
     scratch_bytes_per_s: float = 0.0  # written behind to the local disk: nothing waits for it
+    bulk_bytes_per_s: float = 0.0  # copied on its file server as fast as that allows
     checkpoint_every_s: float = math.inf
     lifetime_s: float = 3000.0  # the median
+    longest_s: float = math.inf
+
+    @property
+    def reads_much(self) -> bool:
+        """Whether the slowest storage that is simulated would hold it up."""
+        return self.read_bytes_per_s > 10e6
 
 
 WORKLOADS = {
@@ -32,6 +40,7 @@ WORKLOADS = {
         tensor_active=0.58,
         dram_active=0.37,
         nvlink_bytes_per_s=1.5e9,
+        fabric_bytes_per_s=5e9,
         duty=0.9998,
         checkpoint_every_s=900,
     ),
@@ -43,6 +52,7 @@ WORKLOADS = {
         tensor_active=0.11,
         dram_active=0.32,
         nvlink_bytes_per_s=50e9,
+        fabric_bytes_per_s=0.5e9,
         duty=0.985,
         checkpoint_every_s=1200,
         lifetime_s=6000,
@@ -55,6 +65,7 @@ WORKLOADS = {
         tensor_active=0.4,
         dram_active=0.35,
         nvlink_bytes_per_s=4e9,
+        fabric_bytes_per_s=2e9,
         duty=0.97,
         checkpoint_every_s=600,
         lifetime_s=1800,
@@ -67,6 +78,7 @@ WORKLOADS = {
         tensor_active=0.42,
         dram_active=0.45,
         nvlink_bytes_per_s=3e9,
+        fabric_bytes_per_s=1e9,
         cycle_s=1.6,
         duty=0.96,
         loader_cores=4,
@@ -110,10 +122,31 @@ WORKLOADS = {
         loader_cores=0,
         read_bytes_per_s=0,
         lifetime_s=400,
+        longest_s=1500,  # any longer, and it would be an idle allocation
+    ),
+    # Small kernels, one after another: fully utilized, at the power of a GPU that only spins.
+    "light": Workload(
+        ("train-gnn", "ppo-rollouts", "md-simulation"),
+        demand_w=170,
+        memory_share=0.1,
+        sm_active=0.12,
+        tensor_active=0.01,
+        dram_active=0.04,
+        nvlink_bytes_per_s=0.2e9,
+        fabric_bytes_per_s=0.05e9,
+        duty=0.999,
+        loader_cores=0,
+        read_bytes_per_s=0,
     ),
 }
+WORKLOADS |= {
+    "unnamed_serving": replace(WORKLOADS["serving"], names=("python", "ranker-prod", "app.py")),
+    # These two bring shared faults, and take the fault's name for them.
+    "bulk_io": replace(WORKLOADS["light"], bulk_bytes_per_s=400e6),
+    "all_to_all": replace(WORKLOADS["finetuning"], fabric_bytes_per_s=24e9, checkpoint_every_s=math.inf),
+}
 
-# How healthy nodes are shared out, in turn: GPUs and workload of each slot. Sixteen GPUs take two nodes.
+# How healthy nodes are shared out, in turn: GPUs and workload of each slot. Together they take 32 nodes.
 LAYOUTS = (
     ((8, "pretraining"),),
     ((4, "vision"), (2, "serving"), (1, "serving"), (1, "idle")),
@@ -121,4 +154,12 @@ LAYOUTS = (
     ((4, "embedding"), (4, "finetuning")),
     ((4, "serving"), (4, "vision")),
     ((16, "pretraining"),),
+    ((32, "pretraining"),),
+    ((4, "light"), (2, "unnamed_serving"), (1, "unnamed_serving"), (1, "light")),
+    ((16, "vision"),),
+    ((64, "pretraining"),),
+    ((4, "finetuning"), (2, "finetuning"), (1, "finetuning"), (1, "vision")),
+    ((32, "pipeline"),),
+    ((16, "light"),),
+    ((16, "finetuning"),),
 )
