@@ -4,7 +4,8 @@ import re
 
 from gpulens_core.settings.model import Section
 
-_ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9_.-]+)):)?(?P<port>[0-9]{1,5})")
+_HOST = r"\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<host>[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*)"
+_ADDRESS = re.compile(rf"(({_HOST}):)?(?P<port>[0-9]{{1,5}})")
 
 
 class MonitoringSettings(Section, frozen=True):
