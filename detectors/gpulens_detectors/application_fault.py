@@ -1,5 +1,7 @@
 """A program's own Xid."""
 
+import polars as pl
+
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_detectors import xids
 from gpulens_detectors.rule import GPU_AND_RUN, Rule
@@ -18,5 +20,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             clear_s=settings.faults.clear_s,
             evidence=xids.EVIDENCE,
             explain=xids.explain,
+            role="fatal",
+            shared=pl.col("run_id"),
         )
     ]

@@ -32,6 +32,10 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         evidence=clock_loss.EVIDENCE
         | figures("max", "throttled_power_brake_pct", "throttled_hw_slowdown_pct"),
         explain=_explain_flag,
+        role="brake",
+        # A feed or a rack's power shelf serves many nodes.
+        shared=pl.when(_BRAKE > 0).then(pl.lit("power brake")),
+        together_s=30,
         priority=1,
     )
     inferred = Rule(
@@ -45,6 +49,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         lost_share=clock_loss.LOST_SHARE,
         evidence=clock_loss.EVIDENCE | figures("mean", "utilization_pct"),
         explain=_explain_inferred,
+        role="brake",
     )
     return [flagged, inferred]
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from gpulens_core.settings.detectors import DetectorSettings
-from gpulens_detectors.rule import Evidence, Rule, figures, phrase
+from gpulens_detectors.rule import Evidence, Figure, Rule, figures, phrase
 from gpulens_detectors.stall import stall_rule, waiting_phrase
 
 
@@ -11,18 +11,19 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     evidence = figures(
         "mean", "host_cpu_busy_pct", "job_cpu_used_cores", "job_cpu_limit_cores", "job_cpu_throttled_pct"
     )
+    used, limit = pl.col("job_cpu_used_cores"), pl.col("job_cpu_limit_cores")
+    at_limit = (used >= 0.85 * limit) | (pl.col("job_cpu_throttled_pct") >= 10)
+    evidence["at_limit_pct"] = Figure(at_limit.fill_null(False) * 100, "mean")
     busy_cores = pl.col("host_cpu_busy_pct") / 100 * pl.col("host_cpu_count")
-    return [stall_rule("cpu", "CPU contention", settings.contention, busy_cores, evidence, _explain)]
+    limits, run = settings.contention, pl.col("run_id")
+    return [stall_rule("cpu", "CPU contention", limits, busy_cores, evidence, _explain, shared=run)]
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:
     detail = waiting_phrase(evidence) + phrase(
         " while tasks queue for a CPU {cpu_stall_pct:.0f}% of it", evidence
     )
-    at_limit = evidence.get("job_cpu_used_cores", 0) >= 0.85 * evidence.get(
-        "job_cpu_limit_cores", float("inf")
-    )
-    if at_limit or evidence.get("job_cpu_throttled_pct", 0) >= 10:
+    if evidence.get("at_limit_pct", 0) >= 50:
         return (
             detail + phrase("; the job is held to its {job_cpu_limit_cores:g} cores", evidence),
             "Give the job more CPUs, or do less preprocessing while it runs.",

@@ -24,8 +24,10 @@ def rules(settings: DetectorSettings) -> list[Rule]:
                 "utilization_pct": Figure(pl.col("activity_pct"), "mean"),
                 "tenant_count": Figure(tenants, "max"),
                 **figures("last", "other_jobs"),
+                "competing_job": Figure(pl.col("other_jobs"), "last"),
             },
             explain=_explain,
+            role="brake",
         )
     ]
 

@@ -4,8 +4,9 @@ import polars as pl
 
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_detectors.rule import Evidence, Figure, Rule, figures, phrase
-from gpulens_detectors.stall import stall_rule, waiting_phrase
+from gpulens_detectors.stall import stall_rule, suspect_rule, waiting_phrase
 
+_SERVERS = {"nfs": "NFS", "lustre": "Lustre"}
 _LATENCIES = {
     "local disk": "host_disk_latency_s",
     "NFS": "host_nfs_latency_s",
@@ -18,7 +19,15 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         "storage": Figure(pl.col("slow_storage"), "last")
     }
     traffic = pl.col("node_traffic_bytes_per_s")
-    return [stall_rule("io", "I/O contention", settings.contention, traffic, evidence, _explain)]
+    limits, storage = settings.contention, pl.col("slow_storage")
+    shared = pl.when(storage.is_in([*_SERVERS.values()])).then(storage).otherwise("run_id")
+    return [
+        stall_rule("io", "I/O contention", limits, traffic, evidence, _explain, shared),
+        *(
+            suspect_rule("io_contention", source, name, pl.col(f"{source}_slow"), limits.hold_s)
+            for source, name in _SERVERS.items()
+        ),
+    ]
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:
@@ -34,7 +43,7 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
                 evidence,
             ),
         )
-    if storage in ("NFS", "Lustre"):
+    if storage in _SERVERS.values():
         return (
             detail,
             f"Check the load on the {storage} servers, or copy the job's data to a local disk first.",

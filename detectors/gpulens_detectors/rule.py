@@ -65,7 +65,7 @@ class Rule:
     evidence: Mapping[str, Figure]
     explain: Callable[[Evidence], tuple[str, str]]  # why and how bad; then what to do
     clear_s: float | None  # the quiet that ends an episode; None if only a recovery does
-    source: Literal["features", "events"] = "features"
+    source: Literal["features", "events", "gangs"] = "features"
     severity: pl.Expr = field(default_factory=lambda: WARNING)
     subject: pl.Expr = field(default_factory=lambda: GPU)  # each has its own episodes
     group_by: Literal["node", "run", "subject"] = "node"  # whose episodes make one incident
@@ -82,6 +82,7 @@ class Rule:
     role: Role = "fault"
     # Episodes of one kind on different nodes that give the same text here are one incident.
     shared: pl.Expr = field(default_factory=lambda: pl.lit(None, pl.String))
+    together_s: float | None = None  # but only if they began within this time of each other
 
 
 def critical_if(condition: pl.Expr, otherwise: pl.Expr = WARNING) -> pl.Expr:

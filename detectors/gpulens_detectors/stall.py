@@ -8,6 +8,7 @@ from gpulens_core.settings.waiting import Contention
 from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures, phrase
 
 RIVAL_SHARE = 0.4  # of the node's load, for another job to be named
+_HEAVY_BYTES_PER_S = 200e6
 
 
 def stall_rule(
@@ -17,6 +18,7 @@ def stall_rule(
     node_load: pl.Expr,
     evidence: Mapping[str, Figure],
     explain: Callable[[Evidence], tuple[str, str]],
+    shared: pl.Expr,
 ) -> Rule:
     rival = pl.when(pl.col(f"{layer}_rival_load") > RIVAL_SHARE * node_load).then(f"{layer}_rival_job")
     return Rule(
@@ -37,6 +39,31 @@ def stall_rule(
             "competing_job": Figure(rival, "last"),
         },
         explain=explain,
+        role="brake",
+        shared=shared,
+    )
+
+
+def suspect_rule(kind: str, source: str, shared: str, troubled: pl.Expr, hold_s: float) -> Rule:
+    """A node that asks far more of a shared `source` than it did before the trouble, when others get less."""
+    load, calm = pl.col(f"{source}_load"), pl.col(f"{source}_calm_load")
+    # The counters are the node's. Of several jobs on it, one that came with the trouble is to blame.
+    named = (pl.col("node_jobs") == 1) | calm.is_null()
+    return Rule(
+        name=f"{source}_suspect",
+        kind=kind,
+        headline="",
+        when=troubled & (load >= _HEAVY_BYTES_PER_S) & (load >= 2 * calm.fill_null(0)),
+        subject=pl.col("run_id"),
+        hold_s=hold_s / 2,
+        clear_s=hold_s,
+        evidence={
+            "competing_job": Figure(pl.when(named).then("job"), "last"),
+            "load_bytes": Figure(load * pl.col("sampled_s"), "sum"),
+        },
+        explain=lambda _: ("", ""),
+        role="aside",
+        shared=pl.lit(shared),
     )
 
 

@@ -45,6 +45,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         | figures("max", "throttled_hw_thermal_pct")
         | {"inferred": Figure(pl.lit(False), "last")},
         explain=_explain,
+        role="brake",
         priority=1,
     )
     inferred = Rule(
@@ -62,6 +63,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         lost_share=clock_loss.LOST_SHARE,
         evidence=_EVIDENCE | {"inferred": Figure(pl.lit(True), "last")},
         explain=_explain,
+        role="brake",
     )
     return [flagged, inferred]
 

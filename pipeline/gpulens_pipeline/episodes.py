@@ -49,6 +49,7 @@ def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
             for level, column in _PROGRESS.items()
         },
         **figures,
+        shared=rule.shared.cast(pl.String),
         order=pl.col("order"),
     )
 
@@ -56,8 +57,8 @@ def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
 def recoveries(rule: Rule, sources: Frames, episodes: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """The rows that end an episode at once. One without a subject ends all of its node's."""
     by_event = pl.col("kind").is_in(rule.ended_by) if rule.ended_by else None
-    for rows, ending in ((sources["features"], rule.recovered), (sources["events"], by_event)):
-        if rows.height and ending is not None:
+    for rows, ending in ((sources.get("features"), rule.recovered), (sources.get("events"), by_event)):
+        if rows is not None and rows.height and ending is not None:
             yield (
                 rows.filter(ending)
                 .select(*NODE, "known", "order", recovered_us="start_us", only=rule.subject.cast(pl.String))
@@ -69,17 +70,23 @@ def recoveries(rule: Rule, sources: Frames, episodes: pl.DataFrame) -> Iterator[
 
 def advance(rule: Rule, sources: Frames, saved: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
     """The saved episodes and those that start now, each with `closed_at` and whether it `changed`."""
+    episodes = accumulate(rule, sources, saved)
+    return close(rule, with_watermark(episodes, clocks)) if episodes.height else episodes
+
+
+def accumulate(rule: Rule, sources: Frames, saved: pl.DataFrame) -> pl.DataFrame:
     rows = sources[rule.source]
     matches = rows.filter(rule.when) if rows.height else rows
     if not (matches.height or saved.height):
         return pl.DataFrame()
     fresh = symptoms(rule, matches) if matches.height else pl.DataFrame()
     blank = pl.DataFrame(schema=dict.fromkeys(("level", "opened_at", "recovered_us", "order"), pl.Int64))
+    blank = blank.with_columns(shared=pl.lit(None, pl.String))
     parts = pl.concat([saved, fresh, blank], how="diagonal_relaxed")
     parts = pl.concat([parts, *recoveries(rule, sources, parts)], how="diagonal_relaxed")
     # Saved episodes have no `order`, and come first.
     parts = parts.sort(*KEY, pl.col("order").is_not_null(), "known", "order")
-    return _close(rule, with_watermark(_merge(rule, _number(rule, parts)), clocks))
+    return _merge(rule, _number(rule, parts))
 
 
 def _number(rule: Rule, parts: pl.DataFrame) -> pl.DataFrame:
@@ -124,6 +131,7 @@ def _merge(rule: Rule, parts: pl.DataFrame) -> pl.DataFrame:
             pl.col("known", "recovered_us", *_PROGRESS.values()).last(),
             pl.col("until_us", "level").max(),
             pl.col("opened_at").first(ignore_nulls=True),
+            pl.when(pl.col("level") > 0).then("shared").first(ignore_nulls=True),  # as it was on opening
             pl.col("seconds", "count").sum(),
             pl.when(pl.col("lost_s").count() > 0).then(pl.col("lost_s").sum()),
             *figures,
@@ -133,7 +141,8 @@ def _merge(rule: Rule, parts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _close(rule: Rule, episodes: pl.DataFrame) -> pl.DataFrame:
+def close(rule: Rule, episodes: pl.DataFrame) -> pl.DataFrame:
+    """Add `closed_at` to episodes that have a `watermark`."""
     closed_at = pl.when(pl.col("recovered_us").is_not_null()).then("known")
     if rule.clear_s is not None:
         expiry = pl.col("known") + round(rule.clear_s * 1000)

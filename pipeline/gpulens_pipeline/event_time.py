@@ -29,6 +29,13 @@ def closing_time(window: pl.Expr, settings: PipelineSettings) -> pl.Expr:
     return window + round((settings.window_s + settings.lateness_s) * 1000)
 
 
+def closed_until(clock_ms: int, settings: PipelineSettings, live: bool) -> int:
+    """The end of the last window that a node with this clock has closed. One that stopped has closed all."""
+    window_ms = settings.window_s * 1000
+    reach_ms = clock_ms - round(settings.lateness_s * 1000) if live else clock_ms + window_ms
+    return reach_ms - reach_ms % window_ms
+
+
 def advance(saved: pl.DataFrame, clock: pl.DataFrame, settings: PipelineSettings) -> pl.DataFrame:
     """The saved clocks, then the arrivals, each with its epoch and the watermark before and after it."""
     now, mark = pl.col("clock_ms"), pl.col("mark")

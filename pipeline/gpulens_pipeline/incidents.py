@@ -1,19 +1,19 @@
-"""The `findings` table: verdicts that have one cause, told as one incident."""
+"""An incident: verdicts that have one cause."""
 
-from functools import reduce
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from gpulens_core.findings import SEVERITIES
-from gpulens_core.text import printable
 from gpulens_pipeline.verdicts import Verdict
 
 Value = TypeVar("Value", int, str)
 
+CAUSE = "cause"
 
-def group_of(verdict: Verdict) -> tuple[str, ...]:
-    return verdict.cluster, verdict.node, verdict.kind, verdict.group
+
+def layer_of(verdict: Verdict) -> str:
+    """An incident sums its cause apart from each kind of effect."""
+    return f"{verdict.role} {verdict.kind}" if verdict.role in ("effect", "aside") else CAUSE
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -28,97 +28,82 @@ class Span(msgspec.Struct, frozen=True):
     gpus: frozenset[int]
     gpu_uuids: frozenset[str]
     jobs: frozenset[str]
+    nodes: frozenset[str] = frozenset()
+    waited_s: float = 0  # the part of `lost_s` that other GPUs lost by waiting
+    opened_ms: int | None = None
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Span":
-        named = (_set_of(verdict.gpu), _set_of(verdict.gpu_uuid), _set_of(verdict.job))
         return cls(
-            verdict, verdict, verdict.level, verdict.start_us, verdict.until_us, verdict.lost_s, *named
+            *(verdict, verdict, verdict.level, verdict.start_us, verdict.until_us, verdict.lost_s),
+            *(_set_of(verdict.gpu), _set_of(verdict.gpu_uuid), _set_of(verdict.job), _set_of(verdict.node)),
+            waited_s=verdict.evidence.get("waiting_gpu_seconds", 0),
+            opened_ms=verdict.opened_ms,
         )
 
-    def plus(self, other: "Span") -> "Span":
-        costs = [cost for cost in (self.lost_s, other.lost_s) if cost is not None]
-        return Span(
-            lead=min(self.lead, other.lead, key=_rank),
-            owner=min(self.owner, other.owner, key=lambda verdict: (verdict.job is None, _rank(verdict))),
-            level=max(self.level, other.level),
-            start_us=min(self.start_us, other.start_us),
-            until_us=max(self.until_us, other.until_us),
+    @classmethod
+    def sum(cls, spans: list["Span"]) -> "Span":
+        costs = sorted(span.lost_s for span in spans if span.lost_s is not None)
+        return cls(
+            lead=min((span.lead for span in spans), key=_rank),
+            owner=min((span.owner for span in spans), key=lambda each: (each.job is None, _rank(each))),
+            level=max(span.level for span in spans),
+            start_us=min(span.start_us for span in spans),
+            until_us=max(span.until_us for span in spans),
             lost_s=sum(costs) if costs else None,
-            gpus=self.gpus | other.gpus,
-            gpu_uuids=self.gpu_uuids | other.gpu_uuids,
-            jobs=self.jobs | other.jobs,
+            gpus=frozenset().union(*(span.gpus for span in spans)),
+            gpu_uuids=frozenset().union(*(span.gpu_uuids for span in spans)),
+            jobs=frozenset().union(*(span.jobs for span in spans)),
+            nodes=frozenset().union(*(span.nodes or [span.lead.node] for span in spans)),
+            waited_s=sum(span.waited_s for span in spans),
+            opened_ms=min(span.opened_ms or span.lead.opened_ms for span in spans),
         )
 
 
 class Incident(msgspec.Struct):
-    """It takes the id of the verdict that opened first. Those that have ended are kept only as a sum."""
+    """It takes the id of the verdict that opened first. Those that have ended are kept only as sums."""
 
     id: str
-    group: tuple[str, ...]
     open: dict[str, Verdict] = {}
-    past: Span | None = None
-    closed_at: int = 0  # when the last of those ended
+    past: Span | None = None  # of its cause
+    past_layers: dict[str, Span] = {}  # of the rest
 
-    def takes(self, verdict: Verdict) -> bool:
-        """Whether the incident was still open when `verdict` opened."""
-        return bool(self.open) or self.closed_at >= verdict.opened_at
+    @property
+    def is_open(self) -> bool:
+        return any(verdict.role != "aside" for verdict in self.open.values())
+
+    @property
+    def has_cause(self) -> bool:
+        return self.past is not None or CAUSE in map(layer_of, self.open.values())
 
     def update(self, verdict: Verdict) -> None:
         self.open[verdict.id] = verdict
         if verdict.closed_at is not None:
-            ended = Span.of(self.open.pop(verdict.id))
-            self.past = self.past.plus(ended) if self.past else ended
-            self.closed_at = max(self.closed_at, verdict.closed_at)
+            self._add_past(Span.of(self.open.pop(verdict.id)))
 
-    def row(self) -> dict[str, Any]:
-        span = reduce(Span.plus, filter(None, [self.past, *map(Span.of, self.open.values())]))
-        lead, gpus = span.lead, sorted(span.gpus)
-        whose = (
-            f" (figures for GPU {lead.gpu})"
-            if len(gpus) > 1 and lead.per_gpu and lead.gpu is not None
-            else ""
-        )
-        summary = f"{lead.headline} on {_place(lead, gpus)}{_owned_by(span.owner)}: {lead.detail}{whose}."
-        return {
-            **{
-                name: getattr(lead, name)
-                for name in ("kind", "cluster", "node", "gpu", "gpu_uuid", "simulated")
-            },
-            **{name: getattr(span.owner, name) for name in ("job", "run_id", "user")},
-            "id": self.id,
-            "severity": SEVERITIES[span.level - 1],
-            "start": span.start_us,
-            "end": None if self.open else span.until_us,
-            "summary": printable(summary),
-            "evidence": msgspec.json.encode(lead.evidence).decode(),
-            "lost_gpu_seconds": None if span.lost_s is None else round(span.lost_s, 1),
-            "action": printable(lead.action),
-            "nodes": [lead.node],
-            "gpus": gpus,
-            "gpu_uuids": sorted(span.gpu_uuids),
-            "jobs": sorted(span.jobs),
-        }
+    def _add_past(self, span: Span) -> None:
+        layer = layer_of(span.lead)
+        if layer == CAUSE:
+            self.past = Span.sum([span, *filter(None, [self.past])])
+        else:
+            self.past_layers[layer] = Span.sum([span, *filter(None, [self.past_layers.get(layer)])])
+
+    def layers(self) -> list[Span]:
+        spans: dict[str, list[Span]] = {}
+        for span in (
+            *filter(None, [self.past]),
+            *self.past_layers.values(),
+            *map(Span.of, self.open.values()),
+        ):
+            spans.setdefault(layer_of(span.lead), []).append(span)
+        return [Span.sum(spans[layer]) for layer in sorted(spans)]
 
 
 def _rank(verdict: Verdict) -> tuple[int, int, int, int, str]:
-    return -verdict.priority, -verdict.level, -round(verdict.lost_s or 0), verdict.opened_at, verdict.id
+    weight = verdict.evidence.get("load_bytes", verdict.lost_s or 0)
+    named = verdict.role == "aside" and "competing_job" in verdict.evidence
+    return -verdict.priority, -verdict.level, -round(weight) - named, verdict.opened_at, verdict.id
 
 
 def _set_of(value: Value | None) -> frozenset[Value]:
     return frozenset() if value is None else frozenset([value])
-
-
-def _place(lead: Verdict, gpus: list[int]) -> str:
-    if len(gpus) > 2 and gpus[-1] - gpus[0] == len(gpus) - 1:
-        return f"{lead.node}, GPUs {gpus[0]}-{gpus[-1]}"
-    if len(gpus) > 1:
-        return f"{lead.node}, GPUs {', '.join(map(str, gpus))}"
-    name = gpus[0] if gpus else lead.pci_bus_id or lead.gpu_uuid
-    return lead.node if name is None else f"{lead.node}, GPU {name}"
-
-
-def _owned_by(verdict: Verdict) -> str:
-    if verdict.job is None:
-        return ""
-    return f" (job {verdict.job} of {verdict.user})" if verdict.user else f" (job {verdict.job})"

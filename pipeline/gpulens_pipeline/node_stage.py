@@ -9,9 +9,11 @@ from gpulens_core.settings import Settings
 from gpulens_core.transport.base import Record
 from gpulens_pipeline.batch import Mark
 from gpulens_pipeline.engine import Engine
+from gpulens_pipeline.event_time import closed_until
 from gpulens_pipeline.intake import SECOND, Intake, IntakeState
+from gpulens_pipeline.pulses import encode_pulses
 from gpulens_pipeline.stage import Drained, Frames, Stamp
-from gpulens_pipeline.summary import Summary, encode_summary, from_frame, to_frame
+from gpulens_pipeline.summary import NodeClock, Summary, encode_summary, from_frame, to_frame
 from gpulens_pipeline.unpack import to_batch
 from gpulens_pipeline.usage import usage_of
 from gpulens_pipeline.verdicts import Verdict
@@ -28,6 +30,7 @@ class NodeStage:
     def _begin_output(self) -> None:
         self._tables: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
         self._verdicts: dict[str, Verdict] = {}
+        self._pulses: list[pl.DataFrame] = []
         self._reported_us = self._intake.arrived_us
         self._node_stopped = False
         self.urgent = False
@@ -40,6 +43,7 @@ class NodeStage:
         for table, rows in output.tables.items():
             self._tables[table].append(rows)
         self._verdicts.update((verdict.id, verdict) for verdict in output.verdicts)
+        self._pulses += [output.pulses] if output.pulses.height else []
         self._node_stopped |= any(arrival.mark == Mark.FLUSH for arrival in arrivals)
         self.urgent |= output.urgent or self._node_stopped
 
@@ -58,6 +62,15 @@ class NodeStage:
             verdicts=list(self._verdicts.values()),
             usage=usage_of(tables["features"], self._timing.window_s) if "features" in tables else [],
             node_stopped=self._node_stopped,
+            clocks=[
+                NodeClock(
+                    node.cluster, node.name, closed_until(node.clock_us // 1000, self._timing, live), live
+                )
+                for node in self._intake.state().nodes
+                if node.status != "forgotten"
+                for live in [node.status == "live"]
+            ],
+            pulses=encode_pulses(pl.concat(self._pulses)) if self._pulses else b"",
         )
         self._begin_output()
         return Drained(tables, encode_summary(summary))

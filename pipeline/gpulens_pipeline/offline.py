@@ -8,6 +8,8 @@ from gpulens_core.tables import LABELS, SCHEMAS, TIME, conform
 from gpulens_pipeline.batch import CLOCK_SCHEMA, NODE, Batch, Mark
 from gpulens_pipeline.cluster_stage import ClusterStage
 from gpulens_pipeline.engine import Engine
+from gpulens_pipeline.event_time import closed_until
+from gpulens_pipeline.gangs import CLOCKS, Gangs
 from gpulens_pipeline.stage import Frames, Stamp
 from gpulens_pipeline.summary import Summary
 from gpulens_pipeline.usage import Usage, usage_of
@@ -21,6 +23,7 @@ class Diagnosis:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._engine = Engine(settings)
+        self._gangs = Gangs(settings)
         self._verdicts: dict[str, Verdict] = {}
         self._usage: list[Usage] = []
         self._last_ms: dict[tuple[str, str], int] = {}
@@ -55,24 +58,36 @@ class Diagnosis:
         ends = [
             (*key, seq, last_ms, int(Mark.FLUSH)) for seq, (key, last_ms) in enumerate(self._last_ms.items())
         ]
-        tables = self._step(Batch(pl.DataFrame(ends, schema=CLOCK_SCHEMA, orient="row"), {}))
+        tables = self._step(Batch(pl.DataFrame(ends, schema=CLOCK_SCHEMA, orient="row"), {}), final=True)
         cluster = ClusterStage(self._settings)
         verdicts = [self._at_end(verdict) for verdict in self._verdicts.values()]
-        cluster.take(Summary("import", 0, 0, verdicts, self._usage))
+        cluster.take(Summary("import", 0, 0, verdicts, self._usage), 0)
         # No more of any job will come.
-        cluster.take(Summary("import", 1, round(self._settings.pipeline.job_end_s * 1e6) + 1, [], []))
+        cluster.take(Summary("import", 1, round(self._settings.pipeline.job_end_s * 1e6) + 1, [], []), 0)
+        cluster.settle(0)
         found = cluster.drain(Stamp("import", 0, revision)).tables
         return tables | {
             table: found.get(table, SCHEMAS[table].to_frame()).with_columns(imported=True)
             for table in ("findings", "jobs")
         }
 
-    def _step(self, batch: Batch) -> Frames:
+    def _step(self, batch: Batch, final: bool = False) -> Frames:
         output = self._engine.step(batch)
-        self._verdicts.update((verdict.id, verdict) for verdict in output.verdicts)
+        self._gangs.take(output.pulses, 0)
+        of_gangs = self._gangs.judge(self._clocks(live=not final), 0, final=final)
+        self._verdicts.update((verdict.id, verdict) for verdict in (*output.verdicts, *of_gangs))
         if "features" in output.tables:
             self._usage += usage_of(output.tables["features"], self._settings.pipeline.window_s)
         return output.tables
+
+    def _clocks(self, live: bool) -> pl.DataFrame:
+        timing, now_ms = self._settings.pipeline, max(self._last_ms.values(), default=0)
+        window_ms = timing.window_s * 1000
+        rows = [
+            (*node, closed_until(last_ms - last_ms % window_ms, timing, live), now_ms - last_ms, live)
+            for node, last_ms in self._last_ms.items()
+        ]
+        return pl.DataFrame(rows, schema=CLOCKS, orient="row")
 
     def _at_end(self, verdict: Verdict) -> Verdict:
         last_ms = self._last_ms[verdict.cluster, verdict.node]

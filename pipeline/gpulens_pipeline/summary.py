@@ -15,6 +15,13 @@ _HEADER = b"GS\x01"
 State = TypeVar("State", bound=msgspec.Struct)
 
 
+class NodeClock(msgspec.Struct, frozen=True, array_like=True):
+    cluster: str
+    node: str
+    closed_ms: int  # the end of its last closed window, on its own clock
+    live: bool
+
+
 class Summary(msgspec.Struct, frozen=True):
     """What one commit of one partition found."""
 
@@ -24,6 +31,8 @@ class Summary(msgspec.Struct, frozen=True):
     verdicts: list[Verdict]
     usage: list[Usage]
     node_stopped: bool = False
+    clocks: list[NodeClock] = []
+    pulses: bytes = b""
 
 
 def encode_summary(summary: Summary) -> bytes:

@@ -1,13 +1,17 @@
 """What the node stage tells the cluster stage about one episode."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from gpulens_detectors.rule import Evidence, Rule
+from gpulens_detectors.rule import Evidence, Role, Rule
+from gpulens_pipeline.event_time import EPOCH_MS
+
+_URGENT_HOLD_S = 15
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +42,19 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     action: str
     evidence: Evidence
     lost_s: float | None
+    role: Role = "fault"
+    shared: str | None = None
+    together_s: float | None = None
+    urgent: bool = True  # it waits for no other partition
+
+    @property
+    def opened_ms(self) -> int:
+        """On the wall clock, by which nodes are compared."""
+        return self.opened_at % EPOCH_MS
+
+    @property
+    def closed_ms(self) -> float:
+        return math.inf if self.closed_at is None else self.opened_ms + self.closed_at - self.opened_at
 
 
 def verdicts_of(rule: Rule, episodes: pl.DataFrame) -> list[Verdict]:
@@ -94,6 +111,10 @@ def _verdict(rule: Rule, row: Mapping[str, Any]) -> Verdict:
         detail=detail,
         action=action,
         evidence=evidence,
+        role=rule.role,
+        shared=row["shared"],
+        together_s=rule.together_s,
+        urgent=rule.hold_s <= _URGENT_HOLD_S or not (row["shared"] or rule.role == "effect"),
     )
 
 

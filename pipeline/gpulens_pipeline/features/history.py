@@ -37,6 +37,13 @@ class History:
         """Add columns that need only their own row and what `before` gives."""
         self._frame = self._frame.with_columns(**columns)
 
+    def has(self, *names: str) -> bool:
+        """Whether any of the columns has a value. Work on a source that no node has can be skipped."""
+        return any(name in self._frame and self._frame[name].count() for name in names)
+
+    def add_unknown(self, *names: str) -> None:
+        self.add(**dict.fromkeys(names, pl.lit(None, pl.Float64)))
+
     def carry(self, **scans: Scan) -> None:
         """Add columns whose last value is saved."""
         self._carried += scans

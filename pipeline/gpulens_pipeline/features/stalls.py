@@ -6,10 +6,10 @@ from gpulens_core.metrics.model import MIB
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.settings.waiting import Contention
 from gpulens_pipeline.features.history import History
+from gpulens_pipeline.features.shared import FILESYSTEMS, add_filesystems
 
 CHECKPOINT_BYTES_PER_S = 20 * MIB
 THRASHING_FAULTS_PER_S = 500
-_REMOTE = ("nfs", "lustre")
 
 
 def add_stalls(history: History, settings: DetectorSettings) -> None:
@@ -37,13 +37,12 @@ def _add_io(history: History, settings: Contention) -> None:
     own_blocked = _share_pct(pl.col("job_blocked_task_count"))
     blocked = pl.coalesce(own_blocked, _share_pct(pl.col("host_blocked_task_count")))
     slow_disk = pl.col("host_disk_latency_s") >= settings.disk_latency_s
-    slow = {name: pl.col(f"host_{name}_latency_s") >= settings.filesystem_latency_s for name in _REMOTE}
+    add_filesystems(history, settings)
+    slow = {name: pl.col(f"{name}_slow") for name in FILESYSTEMS}
     # Rate times latency is the requests in flight.
     in_flight = {
-        name: pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s") for name in _REMOTE
+        name: pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s") for name in FILESYSTEMS
     }
-    # The odd slow request on a mount that is hardly used stalls nothing.
-    slow = {name: test & ~(in_flight[name] < 0.05).fill_null(False) for name, test in slow.items()}
     node = pl.col("host_io_pressure_pct")
     local = pl.coalesce(
         "job_io_pressure_pct",
@@ -52,7 +51,7 @@ def _add_io(history: History, settings: Contention) -> None:
     )
     # Waits on a network filesystem may not show as pressure.
     remote = [
-        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name]))) for name in _REMOTE
+        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name]))) for name in FILESYSTEMS
     ]
     history.add(
         io_stall_pct=pl.max_horizontal(local, *remote),
@@ -65,11 +64,12 @@ def _add_io(history: History, settings: Contention) -> None:
         .then(pl.lit("NFS"))
         .when(slow_disk)
         .then(pl.lit("local disk")),
-        node_traffic_bytes_per_s=_traffic("read", "disk", *_REMOTE) + _traffic("write", "disk", *_REMOTE),
+        node_traffic_bytes_per_s=_traffic("read", "disk", *FILESYSTEMS)
+        + _traffic("write", "disk", *FILESYSTEMS),
     )
     # A cgroup counts block devices only, so what goes to a network filesystem may be this job's too.
     read, written = (
-        pl.coalesce(f"job_io_{way}_bytes_per_s", _traffic(way, "disk")) + _traffic(way, *_REMOTE)
+        pl.coalesce(f"job_io_{way}_bytes_per_s", _traffic(way, "disk")) + _traffic(way, *FILESYSTEMS)
         for way in ("read", "write")
     )
     history.add(writing=(written >= CHECKPOINT_BYTES_PER_S) & (written > read))

@@ -1,0 +1,174 @@
+"""One GPU or node holds a job's others back."""
+
+import polars as pl
+
+from gpulens_core.findings import counted
+from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_detectors.gang import MOMENT, NAMED, assumption, count, nodes_with, typical
+from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures, phrase
+
+_SLACK, _GPUS = pl.col("slack_pct"), pl.col("job_gpus")
+_SLOW_CLOCK = 0.88  # of its peers'
+_MOSTLY_STOPPED_PCT = 80
+_COMPARED = (
+    *("slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s"),
+    *("activity_pct", "power_w", "memory_used_bytes"),
+)
+
+
+def worth_comparing(settings: DetectorSettings) -> pl.Expr:
+    """An aggregate of a gang's moment: cheap, and true wherever a rule here could hold."""
+    clock = pl.col("loaded_clock_mhz")
+    slack = _SLACK.max() >= settings.straggler.slack_pct
+    return (pl.len() > 1) & (slack | pl.col("braked").any() | (clock.min() <= _SLOW_CLOCK * clock.max()))
+
+
+def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
+    """Add `lagging`, with what the gang loses by it, and the same for GPUs that a known fault slows."""
+    # Peers that spin show a GPU that comes late, too. Peers that sleep only show one that works longer.
+    spinning = pl.col("peer_spin_pct") >= pl.col("peer_slack_pct") / 2
+
+    def chosen(column: str) -> pl.Expr:
+        return pl.when(spinning).then(column.format("spin")).otherwise(column.format("slack"))
+
+    rows = pulses.with_columns(
+        *(typical(pl.col(name)).alias(f"peer_{name}") for name in _COMPARED),
+        peer_clock_mhz=typical(pl.col("loaded_clock_mhz"), "gpu_model"),
+        peer_work=pl.col("work").quantile(0.5, "lower").over(*MOMENT, "gpu_model"),
+    ).with_columns(
+        wait=chosen("{}_pct").clip(0), peer_wait=chosen("peer_{}_pct"), noise=chosen("peer_{}_noise_pct")
+    )
+    rows = rows.with_columns(held_pct=pl.max_horizontal(_fell_behind(settings), _always_behind(settings)))
+    behind = pl.col("held_pct").is_not_null()
+    rows = rows.with_columns(behind_gpus=count(behind), behind_nodes=nodes_with(behind))
+    lagging = behind & _stand_out() & ~pl.col("braked") & ~pl.col("serving")
+    return _add_braked_cost(rows.with_columns(lagging=lagging.fill_null(False)))
+
+
+def _fell_behind(settings: DetectorSettings) -> pl.Expr:
+    """The share of its speed that the job has lost to a GPU that does not wait as its peers have begun to."""
+    own, peers, slack = pl.col("wait"), pl.col("peer_wait"), pl.col("peer_slack_pct")
+    held = pl.min_horizontal((peers - own) / (100 - own) * 100, slack)
+    least = pl.max_horizontal(settings.straggler.slack_pct, 2 * pl.col("noise"))
+    # Where the whole job has changed its pace, its GPUs may well have changed by different amounts.
+    least = pl.when(own > peers / 2).then(2 * least).otherwise(least)
+    # Peers that have stopped are at a barrier, while one rank evaluates or saves. Not for ever, though.
+    going = (slack <= _MOSTLY_STOPPED_PCT) | (pl.col("peer_spun_s") >= settings.hang.critical_s)
+    return pl.when((held >= least) & going & ~pl.col("paused")).then(held)
+
+
+def _always_behind(settings: DetectorSettings) -> pl.Expr:
+    """With no better past to go by, only a slow clock tells a straggler from a heavy pipeline stage."""
+    clock, peers = pl.col("loaded_clock_mhz"), pl.col("peer_clock_mhz")
+    held = pl.min_horizontal(1 - clock / peers, 1 - pl.col("peer_work") / pl.col("work")) * 100
+    # A heavy stage can be slow too, but from its power cap.
+    slow = (clock <= _SLOW_CLOCK * peers) & (pl.col("power_w") <= 1.1 * pl.col("peer_power_w"))
+    busy = pl.min_horizontal("activity_pct", "peer_activity_pct") >= 80
+    waited_for = (held >= settings.straggler.slack_pct) & ~typical(pl.col("paused").cast(pl.Int8)).cast(bool)
+    return pl.when(NAMED & slow & busy & waited_for).then(held)
+
+
+def _stand_out() -> pl.Expr:
+    few, nodes = pl.col("behind_gpus"), pl.col("behind_nodes")
+    minority = pl.when(nodes == 1).then(2 * few <= _GPUS).otherwise(4 * few <= _GPUS)
+    # With no job's name, several GPUs that hold as much memory as each other stand in for one.
+    alike = (pl.col("memory_used_bytes") / pl.col("peer_memory_used_bytes")).is_between(0.8, 1.25)
+    return pl.when(NAMED).then(minority).otherwise((few == 1) & (_GPUS >= 4) & alike.fill_null(True))
+
+
+def _add_braked_cost(rows: pl.DataFrame) -> pl.DataFrame:
+    """A GPU that waits for a slowed one loses what it is seen to lose, and no more than that one does."""
+    braked = pl.col("braked")
+    fullest = pl.col("work").filter(braked).max().over(MOMENT)
+    most = pl.col("own_loss_pct").max().over(MOMENT)
+    # A job that began on a slowed GPU has no better past, but its other GPUs work less than that one.
+    seen = pl.max_horizontal(
+        _SLACK, pl.when(NAMED & most.is_not_null()).then(100 - pl.col("work") / fullest * 100)
+    )
+    waits = ~braked & (count(pl.col("lagging")) == 0) & (NAMED | (pl.col("behind_gpus") > 0))
+    rows = rows.with_columns(victim_pct=pl.when(waits).then(pl.min_horizontal(seen, most.fill_null(100))))
+    victim = pl.col("victim_pct").fill_nan(None)
+    return rows.with_columns(
+        victims=count(victim.is_not_null()),
+        victims_loss=(victim.sum().over(MOMENT) / 100).clip(0) / count(braked),
+    )
+
+
+def rules(settings: DetectorSettings) -> list[Rule]:
+    limits, few = settings.straggler, pl.col("behind_gpus")
+    each_lost = pl.col("held_pct") / 100 / few
+    straggler = Rule(
+        name="straggler",
+        kind="straggler",
+        headline="Straggler",
+        source="gangs",
+        when=pl.col("lagging"),
+        subject=GPU_AND_RUN,
+        group_by="run",
+        hold_s=limits.hold_s,
+        least_windows=4,
+        least_share=0.5,
+        clear_s=limits.clear_s,
+        lost_share=each_lost * _GPUS,
+        evidence={
+            "slowdown_pct": Figure(pl.col("held_pct"), "mean"),
+            "waiting_gpus": Figure(_GPUS - few, "mean"),
+            "waiting_gpu_seconds": Figure(each_lost * (_GPUS - few) * pl.col("sampled_s"), "sum"),
+            "utilization_pct": Figure(pl.col("activity_pct"), "mean"),
+            "peer_utilization_pct": Figure(pl.col("peer_activity_pct"), "mean"),
+            **figures("mean", "loaded_clock_mhz", "peer_clock_mhz", "power_w", "peer_power_w"),
+            **figures("max", "job_gpus"),
+            "job_known": Figure(NAMED, "last"),
+            "cause_known": Figure(pl.lit(False), "last"),
+        },
+        explain=_explain,
+        role="effect",
+        shared=pl.col("run_id"),
+        together_s=60,
+    )
+    waited_for = Rule(
+        name="waited_for",
+        kind="straggler",
+        headline="",
+        source="gangs",
+        when=pl.col("braked") & (pl.col("victims") > 0),
+        subject=GPU_AND_RUN,
+        hold_s=5,
+        least_share=0.1,
+        clear_s=60,
+        lost_share=pl.col("victims_loss"),
+        evidence={
+            "waiting_gpus": Figure(pl.col("victims"), "mean"),
+            "waiting_gpu_seconds": Figure(pl.col("victims_loss") * pl.col("sampled_s"), "sum"),
+        },
+        explain=lambda _: ("", ""),
+        role="aside",
+    )
+    return [straggler, waited_for]
+
+
+def _explain(evidence: Evidence) -> tuple[str, str]:
+    others = counted(round(evidence["waiting_gpus"]), "other GPU")
+    harm = f"it holds {others} back by {evidence['slowdown_pct']:.0f}%{assumption(evidence)}"
+    if evidence.get("loaded_clock_mhz", 1e9) <= 0.93 * evidence.get("peer_clock_mhz", 0):
+        return (
+            harm
+            + phrase(
+                "; its clock is {loaded_clock_mhz:,.0f} MHz against their {peer_clock_mhz:,.0f}, and the "
+                "data does not show why",
+                evidence,
+            ),
+            "Look for locked clocks or a lowered power limit (nvidia-smi -q -d CLOCK,POWER), and undo them "
+            "(nvidia-smi -rgc; -rac). If there are none, restart the job without this GPU.",
+        )
+    if evidence.get("utilization_pct", 100) <= evidence.get("peer_utilization_pct", 0) - 4:
+        return (
+            harm + "; it idles while they wait, so its host is late, and the data does not show with what",
+            "See what this rank's process does between steps (py-spy dump): loading, logging, garbage "
+            "collection, or a neighbour on its cores. If it follows the node, restart the job without it.",
+        )
+    return (
+        harm + "; it computes for longer than they do, and the data does not show why",
+        "Check whether this rank has more to do than the others, such as longer sequences. If not, restart "
+        "the job without this GPU and test it (dcgmi diag -r 3).",
+    )
