@@ -15,7 +15,9 @@ import polars as pl
 import typer
 from rich.cells import cell_len
 
-from gpulens_core.findings import facts, figures, worst_first
+from gpulens_core.details import details
+from gpulens_core.findings import KINDS, figures, worst_first
+from gpulens_core.runbooks import runbook_text
 from gpulens_core.text import printable
 
 _COLOURS = {"critical": "red", "warning": "yellow", "info": "cyan"}
@@ -32,14 +34,31 @@ def print_findings(findings: pl.DataFrame) -> None:
         print_finding(finding)
 
 
-def print_finding(finding: Mapping[str, Any]) -> None:
+def print_finding(finding: Mapping[str, Any], *, every_node: bool = False) -> None:
     severity = typer.style(
         printable(finding["severity"]).upper(), _COLOURS.get(finding["severity"]), bold=True
     )
     mark = "  (simulated)" if finding["simulated"] else ""
     typer.echo(f"{severity}  {printable(finding['kind'])}  {printable(finding['id'])}{mark}")
     print_wrapped(finding["summary"], "  ")
-    print_labelled([*facts(finding).items(), ("Next", finding["action"])])
+    lines = details(finding, every_node=every_node) | {"Next": finding["action"]}
+    if finding["kind"] in KINDS:  # a newer release may have written it
+        lines["Help"] = f"gpulens findings --runbook {finding['kind']}"
+    print_labelled(list(lines.items()))
+
+
+def print_runbook(kind: str) -> None:
+    """Laid out on a terminal, and as Markdown in a pipe."""
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    text = runbook_text(kind)
+    if sys.stdout.isatty():
+        Console(width=min(shutil.get_terminal_size().columns, _WIDEST)).print(
+            Markdown(text, hyperlinks=False)
+        )
+    else:
+        typer.echo(text, nl=False)
 
 
 def print_evidence(finding: Mapping[str, Any]) -> None:

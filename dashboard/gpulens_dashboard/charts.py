@@ -53,6 +53,8 @@ def caption(figure: Figure) -> str:
         parts.append(f"Lines are the mean of {figure.gpus:,} GPUs; bands run from the lowest to the highest.")
     elif any((chart.points["high"] > chart.points["low"]).any() for chart in figure.charts):
         parts.append("Bands run from the lowest window to the highest.")
+    if figure.others:
+        parts.append(f"Others are {figure.others}.")
     return " ".join(parts)
 
 
@@ -115,7 +117,7 @@ def _colours(chart: Chart) -> Spec:
 def _value_axis(chart: Chart, unit: str) -> Spec:
     low, high = chart.points.select(pl.min("low"), pl.max("high")).row(0)
     if unit == "%":
-        domain = [0, 100]
+        domain = [0, 100]  # a GPU that does more than usual is drawn at no slack
     elif unit in _LEAST_RANGE:
         domain = [max(0, min(low, high - _LEAST_RANGE[unit])), high]
     else:
@@ -125,7 +127,7 @@ def _value_axis(chart: Chart, unit: str) -> Spec:
         axis["values"] = [0, 50, 100]
     if unit == "count":
         axis["tickMinStep"] = 1
-    scale = {"domain": domain, "nice": True, "zero": False}
+    scale = {"domain": domain, "nice": True, "zero": False, "clamp": True}
     return {"field": "mean", "type": "quantitative", "title": None, "scale": scale, "axis": axis}
 
 

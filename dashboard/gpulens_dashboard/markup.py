@@ -1,6 +1,6 @@
 """HTML that the page and the report share. Every value goes through `text`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from html import escape
 from importlib.resources import files
@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from gpulens_core.findings import clock, facts, figures, quantity
+from gpulens_core.details import details
+from gpulens_core.findings import KINDS, clock, figures, quantity
 from gpulens_core.metrics.model import unit_of
 from gpulens_core.text import printable
 
@@ -31,10 +32,12 @@ def heading(finding: Mapping[str, Any]) -> str:
     return f'<span class="gl-tag gl-{severity}">{severity}</span> <b>{text(finding["kind"])}</b>{tags}'
 
 
-def verdict(finding: Mapping[str, Any]) -> str:
-    lines = facts(finding) | {"Next step": finding["action"], "Id": finding["id"]}
+def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str]) -> str:
+    lines = details(finding, every_node=True) | {"Next step": finding["action"], "Id": finding["id"]}
+    kind = finding["kind"]
+    link = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
     return (
-        f'<div class="gl-verdict"><div>{heading(finding)}</div>'
+        f'<div class="gl-verdict"><div>{heading(finding)}{link}</div>'
         f'<p class="gl-summary">{text(finding["summary"])}</p>{_definitions(lines.items(), "gl-facts")}</div>'
     )
 

@@ -14,11 +14,13 @@ from gpulens_core.freshness import WAYS_IN, Freshness, freshness
 from gpulens_core.store.layout import Store
 from gpulens_dashboard import markup, queries
 from gpulens_dashboard.charts import NO_CHARTS, caption, chart_spec
+from gpulens_dashboard.runbooks import runbook_html
 from gpulens_dashboard.series import Figure
 
 REFRESH_S = 10
 _FINDINGS_AT_A_TIME = 25
 _MOST_NODES = 100
+_RUNBOOK_ADDRESS = "?runbook={}".format
 
 # Each card's button lies unseen over the whole card, so that a click anywhere on it, or Enter, chooses it.
 _STYLE = """
@@ -39,7 +41,19 @@ _STYLE = """
 def show_page(location: str) -> None:
     st.set_page_config(page_title="gpulens", layout="wide")
     st.html(f"<style>{markup.STYLE}{_STYLE}</style>")
-    _body(location)
+    if "runbook" in st.query_params:
+        _runbook(st.query_params["runbook"])
+    else:
+        _body(location)
+
+
+def _runbook(kind: str) -> None:
+    """It needs no store, so an alert's link works even while that is out of reach."""
+    st.html('<p class="gl-title"><b>gpulens</b> <a href="?">All findings</a></p>')
+    try:
+        st.html(runbook_html(kind, _RUNBOOK_ADDRESS))
+    except UserError as error:
+        st.html(f'<p class="gl-alarm">{markup.text(error)}</p>')
 
 
 @st.fragment(run_every=REFRESH_S)
@@ -90,7 +104,7 @@ def _findings(store: Store, findings: pl.DataFrame) -> None:
             words = f"This store has no finding with the id {chosen_id}. Choose one from the list."
             st.html(f'<p class="gl-alarm">{markup.text(words)}</p>')
             return
-        st.html(markup.verdict(chosen[0]))
+        st.html(markup.verdict(chosen[0], _RUNBOOK_ADDRESS))
         st.html(markup.evidence(chosen[0]))
         _charts(queries.evidence_figure(store, chosen[0]))
 

@@ -1,12 +1,15 @@
 """Which columns of `features` tell the story of each kind of finding."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from gpulens_core.findings import evidence_of
 from gpulens_core.metrics.model import unit_of
 
 # A column's own unit, with the one shown in its place and the factor between them.
 _SHOWN_UNITS = {"bytes": ("GiB", 2**-30), "bytes/s": ("MiB/s", 2**-20), "s": ("ms", 1e3), "": ("count", 1.0)}
+# Before a column's name: its values on the GPUs that the finding's own are compared with.
+OTHERS = "others_"
 
 
 class Panel(NamedTuple):
@@ -24,6 +27,10 @@ class Panel(NamedTuple):
     def unit(self) -> tuple[str, float]:
         own = unit_of(next(iter(self.readings)))
         return _SHOWN_UNITS.get(own, (own, 1.0))
+
+
+def _beside_others(title: str, column: str) -> Panel:
+    return Panel(title, {column: "Affected", OTHERS + column: "Others"})
 
 
 _ACTIVITY = Panel(
@@ -105,6 +112,39 @@ _LINKS = Panel(
     {"pcie_lanes": "PCIe lanes", "pcie_generation": "PCIe generation", "nvlink_up_count": "NVLinks up"},
 )
 _SAMPLED = Panel("Share of each window sampled", {"sampled_pct": "Sampled"})
+_PACE = Panel("Pace", {"slack_pct": "Work below the usual", "spin_pct": "Busy, but waiting for peers"})
+_NETWORK = Panel(
+    "Network traffic",
+    {
+        "host_ib_tx_bytes_per_s": "InfiniBand sent",
+        "host_ib_rx_bytes_per_s": "InfiniBand received",
+        "host_network_tx_bytes_per_s": "Ethernet sent",
+        "host_network_rx_bytes_per_s": "Ethernet received",
+    },
+)
+_FABRIC_WAITS = Panel("InfiniBand waits to send", {"host_ib_wait_ticks_per_s": "Ticks"})
+_NETWORK_LOSSES = Panel(
+    "Network losses",
+    {
+        "host_tcp_retransmits_per_s": "TCP retransmits",
+        "host_network_drops_per_s": "Drops",
+        "host_ib_errors_per_s": "InfiniBand errors",
+    },
+)
+_MEMORY_TRAFFIC = Panel(
+    "GPU memory traffic", {"memory_busy_pct": "Memory busy", "dram_active_pct": "DRAM active"}
+)
+_REMAPS = Panel(
+    "Remapped memory rows",
+    {"remapped_correctable_count": "Corrected errors", "remapped_uncorrectable_count": "Uncorrected"},
+)
+_FAN = Panel("Fan", {"fan_pct": "Speed"})
+_SLACK_BESIDE = _beside_others("Work below the usual", "slack_pct")
+_SPIN_BESIDE = _beside_others("Busy, but waiting for peers", "spin_pct")
+_UTILIZATION_BESIDE = _beside_others("Utilization", "utilization_pct")
+_CLOCK_BESIDE = _beside_others("SM clock under load", "loaded_clock_mhz")
+_POWER_BESIDE = _beside_others("Power", "power_w")
+_TEMPERATURE_BESIDE = _beside_others("Temperature", "temperature_c")
 
 OVERVIEW = (_ACTIVITY, _GPU_MEMORY, _TEMPERATURE, _CLOCK, _POWER, _CPU, _STALLS)
 BY_KIND = {
@@ -116,7 +156,24 @@ BY_KIND = {
     "cpu_contention": (_ACTIVITY, _STALLS, _CPU, _JOB_CPU),
     "gpu_contention": (_ACTIVITY, _TENANTS, _GPU_MEMORY),
     "gpu_starvation": (_ACTIVITY, _BURSTS, _POWER, _STALLS, _JOB_CPU),
+    "network_contention": (_PACE, _FABRIC_WAITS, _NETWORK_LOSSES, _NETWORK, _ACTIVITY),
+    "straggler": (_SLACK_BESIDE, _SPIN_BESIDE, _CLOCK_BESIDE, _POWER_BESIDE, _UTILIZATION_BESIDE),
+    "hang": (_UTILIZATION_BESIDE, _POWER_BESIDE, _MEMORY_TRAFFIC, _NETWORK),
+    "idle_allocation": (_ACTIVITY, _GPU_MEMORY, _POWER, _JOB_CPU),
+    "anomaly": (_ACTIVITY, _POWER, _TEMPERATURE, _CLOCK, _GPU_MEMORY),
     "hardware_fault": (_ACTIVITY, _ERRORS, _LINKS, _TEMPERATURE, _POWER),
     "application_fault": (_ACTIVITY, _GPU_MEMORY),
     "telemetry_gap": (_SAMPLED, _ACTIVITY, _POWER, _CPU),
 }
+EARLY_WARNINGS = {
+    "cooling": (_TEMPERATURE_BESIDE, _POWER_BESIDE, _CLOCK_BESIDE, _FAN),
+    "corrected_errors": (_ERRORS, _REMAPS, _TEMPERATURE, _ACTIVITY),
+}
+
+
+def panels_of(finding: Mapping[str, Any]) -> tuple[Panel, ...]:
+    evidence = evidence_of(finding)
+    panels = EARLY_WARNINGS.get(evidence.get("early_warning", "")) or BY_KIND.get(finding["kind"], OVERVIEW)
+    if evidence.get("waiting_gpus") and _SLACK_BESIDE not in panels:
+        return (*panels, _SLACK_BESIDE)
+    return panels

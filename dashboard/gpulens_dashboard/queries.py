@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpulens_core.findings import worst_first
 from gpulens_core.freshness import Freshness
+from gpulens_core.store.footers import extent_of
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import files_between, reading, scan_files
 from gpulens_dashboard.panels import OVERVIEW
@@ -20,6 +19,7 @@ from gpulens_dashboard.series import Figure, Span, context_span, draw, finding_f
 Files = tuple[Path, ...]
 
 _OVERVIEW_LENGTH = timedelta(hours=1)
+_extent_of = lru_cache(maxsize=2**17)(extent_of)
 
 
 def ranked_findings(store: Store) -> pl.DataFrame:
@@ -58,20 +58,8 @@ def _overview_figure(span: Span, files: Files) -> Figure | None:
 
 def feature_files(store: Store, since: datetime, until: datetime | None) -> Files:
     """Those whose rows reach into that time."""
-    spans = ((file, _span_of(file)) for file in files_between(store.files("features"), since, until))
-    return tuple(file for file, (first, last) in spans if last >= since and first <= (until or first))
-
-
-@lru_cache(maxsize=2**17)
-def _span_of(file: Path) -> Span:
-    """From the footer's statistics alone."""
-    try:
-        footer = pq.read_metadata(file)
-    except pa.ArrowInvalid as error:
-        raise OSError(f"{file} is not whole Parquet") from error
-    column = footer.schema.names.index("ts")
-    groups = [footer.row_group(n).column(column).statistics for n in range(footer.num_row_groups)]
-    return min(group.min for group in groups), max(group.max for group in groups)
+    spans = ((file, _extent_of(file)) for file in files_between(store.files("features"), since, until))
+    return tuple(file for file, (first, last, _) in spans if last >= since and first <= (until or first))
 
 
 def watched_nodes(fresh: Freshness) -> pl.DataFrame:

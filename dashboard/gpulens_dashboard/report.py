@@ -6,10 +6,11 @@ from typing import Any
 import polars as pl
 import vl_convert
 
-from gpulens_core.findings import clock, place, some_of, tally, worst_first
+from gpulens_core.findings import KINDS, clock, place, some_of, tally, worst_first
 from gpulens_dashboard import markup
 from gpulens_dashboard.charts import NO_CHARTS, caption, chart_spec
 from gpulens_dashboard.panels import OVERVIEW
+from gpulens_dashboard.runbooks import runbook_html
 from gpulens_dashboard.series import Figure, draw, finding_figure, overlapping_nodes
 
 # Each chart takes about a tenth of a second to draw.
@@ -47,6 +48,8 @@ def html_report(
     if gpus.height:
         parts += ["<h2>GPUs</h2>", markup.table(gpus)]
     parts += _overviews(features)
+    for kind in dict.fromkeys(finding["kind"] for finding in ranked if finding["kind"] in KINDS):
+        parts.append(f'<section id="runbook-{kind}">{runbook_html(kind)}</section>')
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -72,7 +75,7 @@ def _finding(finding: Mapping[str, Any], features: pl.LazyFrame, rank: int) -> s
         charts = _charts(finding_figure(finding, features))
     else:
         charts = markup.aside(f"Only the first {MOST_CHARTED_FINDINGS} findings have charts.")
-    body = markup.verdict(finding) + markup.evidence(finding) + charts
+    body = markup.verdict(finding, "#runbook-{}".format) + markup.evidence(finding) + charts
     return f'<section id="{markup.text(finding["id"])}">{body}</section>'
 
 

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from gpulens_core.findings import members
+from gpulens_core.details import has_focus
+from gpulens_core.findings import counted, evidence_of, members
 from gpulens_core.freshness import gpu_count
-from gpulens_dashboard.panels import BY_KIND, OVERVIEW, Panel
+from gpulens_dashboard.panels import OTHERS, Panel, panels_of
 
 MOST_POINTS = 400
 _LEAST_CONTEXT = timedelta(minutes=10)
+_EARLY_WARNING_CONTEXT = timedelta(days=2)  # what it warns of builds up slowly
 _LEAST_SHOWN = timedelta(minutes=1)
 # Samples come at least once a minute, so a longer silence is a gap whatever the usual spacing is.
 _SLOWEST_SAMPLING_S = 60
@@ -33,22 +35,34 @@ class Figure(NamedTuple):
     span: Span
     gpus: int
     incident: Span | None = None
+    others: str | None = None  # which GPUs the finding's own are drawn beside
 
 
 def context_span(finding: Mapping[str, Any]) -> tuple[datetime, datetime | None]:
     """The incident with enough time around it to show what normal looked like."""
     start, end = finding["start"], finding["end"]
     context = max(_LEAST_CONTEXT, ((end or start) - start) / 4)
-    return start - context, end and end + context
+    before = max(context, _EARLY_WARNING_CONTEXT) if "early_warning" in evidence_of(finding) else context
+    return start - before, end and end + context
 
 
 def finding_figure(finding: Mapping[str, Any], features: pl.LazyFrame) -> Figure | None:
     """None if nothing was measured on its GPUs around that time."""
     since, until = context_span(finding)
-    rows = features.filter(_subject(finding), pl.col("ts") >= since)
+    rows = features.filter(pl.col("cluster") == finding["cluster"], pl.col("ts") >= since)
     if until:
         rows = rows.filter(pl.col("ts") <= until)
-    figure = draw(rows, BY_KIND.get(finding["kind"], OVERVIEW))
+    panels, subject = panels_of(finding), _subject(finding).fill_null(False)
+    own = rows.filter(subject)
+    if compared := {column for panel in panels for column in panel.readings if column.startswith(OTHERS)}:
+        whose, alike = _others(finding)
+        others = rows.filter(alike, ~subject)
+        beside = others.select("ts", **{column: column.removeprefix(OTHERS) for column in compared})
+        figure = draw(pl.concat([own, beside], how="diagonal"), panels)
+        if figure and (count := others.select(gpu_count()).collect().item()):
+            figure = figure._replace(others=f"the {whose}'s {counted(count, 'other GPU')}")
+    else:
+        figure = draw(own, panels)
     if figure is None:
         return None
     start, (first, last) = finding["start"], figure.span
@@ -56,12 +70,24 @@ def finding_figure(finding: Mapping[str, Any], features: pl.LazyFrame) -> Figure
     return figure._replace(span=(min(first, start), max(last, end)), incident=(start, end))
 
 
+def _others(finding: Mapping[str, Any]) -> tuple[str, pl.Expr]:
+    """A GPU keeps pace with its job's, and shares its cooling with its node's."""
+    if finding["run_id"] is None or "early_warning" in evidence_of(finding):
+        return "node", pl.col("node") == finding["node"]
+    return "job", pl.col("run_id") == finding["run_id"]
+
+
 def _subject(finding: Mapping[str, Any]) -> pl.Expr:
-    wanted: pl.Expr = pl.col("cluster") == finding["cluster"]
-    if nodes := members(finding, "node"):
-        wanted &= pl.col("node").is_in(nodes)
+    if finding["kind"] == "hang" and has_focus(finding):
+        # It lists the whole job, among which the odd rank would be lost.
+        finding = {**finding, "nodes": None, "gpus": None, "gpu_uuids": None}
+    nodes = members(finding, "node")
+    wanted = pl.col("node").is_in(nodes) if nodes else pl.lit(True)
     uuids, gpus = members(finding, "gpu_uuid"), members(finding, "gpu")
     by_index = pl.col("gpu").is_in(gpus) if gpus else pl.lit(True)
+    if len(nodes) > 1 and (jobs := members(finding, "job")):
+        # The indexes are those of all the nodes together, so on any one they may be another job's.
+        by_index &= pl.col("job").is_in(jobs).fill_null(True)
     if not uuids:
         return wanted & by_index
     # A kernel log may know a GPU's UUID where the log of its metrics does not.

@@ -5,14 +5,13 @@ import re
 import signal
 import sys
 import zoneinfo
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from gpulens import options
+from gpulens.progress import progress_bar
 from gpulens_core.errors import UserError
 from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_core.settings import load_settings
@@ -38,7 +37,10 @@ Node = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="The node, once or once for each file. [default: the file's name]"),
 ]
-Job = Annotated[str | None, typer.Option(metavar="NAME", help="The job, where the log names none.")]
+Job = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The job, where a log names none. The files are then its nodes."),
+]
 Interval = Annotated[
     float | None,
     typer.Option(metavar="SECONDS", help="Time between samples with no timestamps. [default: 1]"),
@@ -102,7 +104,7 @@ def analyze(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    with _progress() as (show, stop), analyzed(request, settings, show) as analysis:
+    with progress_bar("Reading") as (show, stop), analyzed(request, settings, show) as analysis:
         if html:  # first, since a reader such as `head` ends the printing
             show("Drawing", 1)
             verdict.save_html(analysis, html)
@@ -174,24 +176,3 @@ def _bytes(size: str | None) -> int | None:
             f"--memory-total takes a size with its unit, such as 80GiB or 32607MiB, not {size!r}."
         )
     return count
-
-
-@contextmanager
-def _progress() -> Iterator[tuple[Callable[[str, float], None], Callable[[], None]]]:
-    """A bar on standard error, if that is a terminal: how to move it, and how to take it away."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task("Reading", total=1)
-    if sys.stderr.isatty():
-        bar.start()
-
-    def stop() -> None:
-        if bar.live.is_started:
-            bar.stop()
-
-    try:
-        yield lambda step, share: bar.update(task, description=step, completed=share), stop
-    finally:
-        stop()

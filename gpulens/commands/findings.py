@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpulens import options
+from gpulens import options, times
 from gpulens_core.errors import UserError
 
 if TYPE_CHECKING:
@@ -29,30 +29,39 @@ def findings(
         str | None,
         typer.Option(metavar="TIME", help="Only those open at any time since: 12h, 7d, or a date (UTC)."),
     ] = None,
+    runbook: Annotated[
+        str | None, typer.Option(metavar="KIND", help="Print what that kind means and what to do about it.")
+    ] = None,
     store: options.Store = None,
     config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
     """List a store's findings, open and worst first."""
     from gpulens import display, reading
-    from gpulens_core.findings import finding_json, worst_first
+    from gpulens_core.findings import worst_first
+    from gpulens_core.runbooks import finding_with_runbook
     from gpulens_core.store.read import read
 
+    if runbook is not None:
+        if finding_id or only_open or kind or severity or since or as_json:
+            raise UserError("--runbook prints a page to read. Give it no id, filter or --json.")
+        display.print_runbook(runbook)
+        return
     opened = reading.open_store(store, config)
     if finding_id is not None:
         if only_open or kind or severity or since:
             raise UserError("Give either a finding's id or filters, not both.")
         finding = reading.find(opened, finding_id)
         if as_json:
-            display.print_json_list([finding_json(finding)])
+            display.print_json_list([finding_with_runbook(finding)])
         else:
-            display.print_finding(finding)
+            display.print_finding(finding, every_node=True)
             display.print_evidence(finding)
         return
     every = read(opened, "findings")
     chosen = _filter(every, only_open, kind, severity, since)
     if as_json:
-        display.print_json_list(map(finding_json, worst_first(chosen).iter_rows(named=True)))
+        display.print_json_list(map(finding_with_runbook, worst_first(chosen).iter_rows(named=True)))
     else:
         _print_list(chosen, every.height, opened)
 
@@ -62,7 +71,6 @@ def _filter(
 ) -> "pl.DataFrame":
     import polars as pl
 
-    from gpulens.reading import active_since
     from gpulens_core.findings import KINDS, SEVERITIES
 
     if kinds:
@@ -78,7 +86,9 @@ def _filter(
     if severity:
         rows = rows.filter(pl.col("severity").is_in(SEVERITIES[SEVERITIES.index(severity) :]))
     if since is not None:
-        rows = rows.filter(active_since(since, datetime.now(UTC)))
+        rows = rows.filter(
+            pl.col("end").ge(times.moment("--since", since, datetime.now(UTC))).fill_null(True)
+        )
     return rows
 
 

@@ -105,6 +105,10 @@ def test_a_reader_goes_from_an_empty_folder_to_a_findings_evidence(tmp_path, pag
         assert len({(round(shade["x"]), round(shade["width"])) for shade in shades}) == 1
         expect(page.locator("img, a[href=x]")).to_have_count(0)
 
+        page.get_by_role("link", name="Runbook").click()
+        expect(page).to_have_url(re.compile("runbook=thermal_throttling"))
+        expect(page.get_by_role("heading", name="What to do")).to_be_visible()
+
         page.goto(f"http://127.0.0.1:{port}/?finding=<b>gone")
         expect(page.get_by_text("no finding with the id <b>gone")).to_be_visible()
 

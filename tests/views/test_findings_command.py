@@ -60,6 +60,7 @@ def test_one_finding_shows_its_evidence(filled, cli):
         "  When   since 2026-03-01 12:10:00 UTC, still open",
         "  Cost   2.0 GPU-hours",
         "  Next   Check the fans.",
+        "  Help   gpulens findings --runbook thermal_throttling",
         "",
         "Evidence",
         "  temperature_c  87 °C",

@@ -41,7 +41,10 @@ def test_it_holds_verdicts_charts_gpus_and_notes_and_fetches_nothing():
         assert words in page.text
     assert page.tags.count("svg") == 6
     assert not {"script", "link", "img", "iframe"} & set(page.tags)
-    assert {value for name, value in page.attributes if name.endswith(("href", "src"))} == {"#bad", "#mild"}
+    links = {value for name, value in page.attributes if name.endswith(("href", "src"))}
+    assert links == {"#bad", "#mild", "#runbook-thermal_throttling"}
+    assert {("id", link[1:]) for link in links} <= page.attributes
+    assert page.text.count("Heat is costing a working GPU clock speed.") == 1
     assert "simulated" not in page.text
 
 

@@ -9,7 +9,7 @@ from gpulens_core.metrics.model import unit_of
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard import queries
-from gpulens_dashboard.panels import BY_KIND, OVERVIEW
+from gpulens_dashboard.panels import BY_KIND, EARLY_WARNINGS, OTHERS, OVERVIEW
 from gpulens_dashboard.series import MOST_POINTS, context_span, draw, finding_figure, overlapping_nodes
 from gpulens_detectors import all_rules
 from support.results import at, commit, features, finding
@@ -24,10 +24,10 @@ def test_the_kinds_that_can_be_asked_for_are_those_that_the_detectors_raise():
     assert set(KINDS) == {rule.kind for rule in all_rules(DetectorSettings())}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *EARLY_WARNINGS])
 def test_each_chart_has_real_columns_of_one_unit(kind):
-    for panel in (*BY_KIND[kind], *OVERVIEW):
-        assert panel.labels.keys() <= SCHEMAS["features"].keys()
+    for panel in (*(BY_KIND | EARLY_WARNINGS)[kind], *OVERVIEW):
+        assert {column.removeprefix(OTHERS) for column in panel.labels} <= SCHEMAS["features"].keys()
         assert len({unit_of(column) for column in panel.labels}) == 1
 
 

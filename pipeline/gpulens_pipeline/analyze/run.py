@@ -19,6 +19,7 @@ from gpulens_core.tables import SCHEMAS
 from gpulens_pipeline.analyze.checks import XID_GAUGE, Unchecked, unchecked
 from gpulens_pipeline.analyze.filling import Filler
 from gpulens_pipeline.analyze.inputs import digest, open_sources, size_of
+from gpulens_pipeline.analyze.renames import note_unused_renames
 from gpulens_pipeline.analyze.tally import Tally, physical_gpus
 from gpulens_pipeline.offline import Diagnosis
 from gpulens_pipeline.stage import Frames
@@ -87,6 +88,7 @@ def _analyze(request: Request, settings: Settings, scratch: Path, progress: Prog
     sources = open_sources(request.files, request.nodes, scratch)
     _refuse_import_of_itself(request.store, sources)
     spill, sources_of_node = _read(sources, request.reading, scratch, progress)
+    note_unused_renames(request.reading.renames, sources)
     tally = Tally()
     feature_files: list[Path] = []
     findings = SCHEMAS["findings"].to_frame()

@@ -1,0 +1,1 @@
+"""`gpulens replay`: stored samples through the engine again, and what that changes."""
