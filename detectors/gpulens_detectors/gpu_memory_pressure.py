@@ -2,43 +2,46 @@
 
 import polars as pl
 
-from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_core.settings.detectors import DetectorSettings, GpuMemory
 from gpulens_core.text import duration, size
-from gpulens_detectors.rule import Evidence, Figure, Rule, critical_if, figures
+from gpulens_detectors.ramps import due, unhurried
+from gpulens_detectors.rule import INFO, WARNING, Evidence, Figure, Rule, critical_if, figures
 
 _LEAST_RISES = 5
 _LEAST_STEADY_RISES = 3
+_DOUBT = "may be an out-of-memory error, or only the end of a job that was nearly full"
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits, left = settings.gpu_memory, pl.col("memory_exhaustion_s")
-    steady = (pl.col("climb_rises") >= _LEAST_RISES) & (pl.col("steady_rises") >= _LEAST_STEADY_RISES)
-    # A pool that sits just under the limit and creeps by a few MiB would otherwise look minutes from death.
-    real = pl.col("climb_bytes") >= 0.02 * pl.col("capacity_bytes")
+    climbs, ramps = _climbs(limits), _ramps(limits)
+    proven = (climbs | ramps) & (left <= limits.horizon_s)
     growing = Rule(
         name="memory_growth",
         kind="gpu_memory_pressure",
         headline="GPU memory is filling up",
-        when=pl.col("climbing")
-        & steady
-        & real
-        & (pl.col("climb_s") >= limits.growing_s)
-        & (left <= limits.horizon_s),
-        severity=critical_if(left <= limits.critical_s),
+        when=proven | _cannot_wait(),
+        severity=critical_if(proven & (left <= limits.critical_s)),
         group_by="run",
         clear_s=2 * limits.clear_s,  # some leaks grow only once an epoch
         recovered=pl.col("reallocated"),
         evidence=figures(
             "last", "memory_used_pct", "memory_used_bytes", "memory_growth_bytes_per_s", "memory_exhaustion_s"
         )
-        | {"growing_s": Figure(pl.col("climb_s"), "last")},
+        | {
+            "growing_s": Figure(
+                pl.when(pl.col("ramp_left_s") >= 0).then("ramp_s").otherwise("climb_s"), "last"
+            )
+        },
         explain=_explain_growth,
+        shared=pl.col("run_id"),
     )
     hit = Rule(
         name="memory_full",
         kind="gpu_memory_pressure",
         headline="GPU memory ran out",
         when=pl.col("collapsed_from_pct") >= limits.full_pct,
+        severity=pl.when("pressed").then(WARNING).otherwise(INFO),
         group_by="run",
         owner_prefix="late_",
         clear_s=limits.clear_s,
@@ -46,11 +49,37 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             "memory_used_pct": Figure(pl.col("collapsed_from_pct"), "max"),
             "capacity_bytes": Figure(pl.col("capacity_bytes"), "last"),
             "inferred": Figure(pl.lit(True), "last"),
+            "pressed": Figure(pl.col("pressed"), "max"),
         },
         explain=_explain_hit,
         priority=1,
+        role="fatal",
+        shared=pl.col("late_run_id"),
     )
     return [growing, hit]
+
+
+def _has_grown(name: str, share: float) -> pl.Expr:
+    """A pool that sits just under the limit and creeps by a few MiB would look minutes from death."""
+    return pl.col(f"{name}_bytes") >= share * pl.col("capacity_bytes")
+
+
+def _climbs(limits: GpuMemory) -> pl.Expr:
+    steady = (pl.col("climb_rises") >= _LEAST_RISES) & (pl.col("steady_rises") >= _LEAST_STEADY_RISES)
+    lasting = (pl.col("climb_s") >= limits.growing_s) & ~pl.col("levelling_off")
+    return pl.col("climbing") & steady & lasting & _has_grown("climb", 0.02)
+
+
+def _ramps(limits: GpuMemory) -> pl.Expr:
+    lasting = (pl.col("ramp_s") >= limits.growing_s) & (pl.col("ramp_steps") >= _LEAST_RISES - 1)
+    return pl.col("ramp_left_s").is_not_null() & lasting & _has_grown("ramp", 0.02)
+
+
+def _cannot_wait() -> pl.Expr:
+    """Growth that has gone on since the job's start may be its start-up, so it must be dead straight."""
+    straight = (pl.col("ramp_evenness") >= 0.95) & (pl.col("ramp_steps") >= 3)
+    unlike_start_up = (pl.col("flat_s") >= 60) | straight
+    return due("ramp") & unhurried("ramp") & unlike_start_up & _has_grown("ramp", 0.01)
 
 
 def _explain_growth(evidence: Evidence) -> tuple[str, str]:
@@ -65,9 +94,9 @@ def _explain_growth(evidence: Evidence) -> tuple[str, str]:
 
 
 def _explain_hit(evidence: Evidence) -> tuple[str, str]:
+    reading = "points to an out-of-memory error" if evidence.get("pressed") else _DOUBT
     return (
-        f"it rose to {evidence['memory_used_pct']:.0f}% and was freed moments later, which points to an "
-        "out-of-memory error",
+        f"it rose to {evidence['memory_used_pct']:.0f}% and was freed moments later, which {reading}",
         "Check the job's log for the error. Mend the leak if memory crept up; otherwise lower the "
         "batch size or "
         "sequence length, or use a GPU with more memory.",

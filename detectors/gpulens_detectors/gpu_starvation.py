@@ -1,39 +1,81 @@
 """A GPU works in short bursts and mostly waits, cycle after cycle, and the data does not show on what."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from gpulens_core.settings.detectors import DetectorSettings
-from gpulens_detectors.rule import GPU_AND_RUN, INFO, WARNING, Evidence, Figure, Rule, figures, phrase
+from gpulens_detectors.rule import GPU, GPU_AND_RUN, INFO, WARNING, Evidence, Figure, Rule, figures, phrase
+
+_POOL_PCT = 75  # servers take 80 to 95% of the card for their cache
+_PAUSE_CLEARS = 12
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.starvation
-    in_rhythm = (pl.col("cycles") >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
+    proven = (pl.col("cycles") >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
     # Slow samples cannot tell a run of luck from a recovery.
-    going_on = (pl.col("recent_wait_pct") >= limits.wait_pct - 5) | (pl.col("moments") <= 2)
+    slow = pl.col("moments") <= 2
+    wait = pl.when(proven).then("recent_wait_pct").otherwise("wait_pct")
+    going_on = (wait >= limits.wait_pct - 5) | slow
     unexplained = ~pl.col("harmed") & (pl.col("explained_share") < 0.2)
-    # A desktop or a notebook looks much the same: a little memory, or a rare burst.
-    rare = (pl.col("rhythm_mean_wait_pct") > 92) & (pl.col("bursts_per_s") < 1 / 15)
-    doubtful = rare | (pl.col("memory_used_bytes") < 2**30)
-    return [
-        Rule(
-            name="bursts",
-            kind="gpu_starvation",
-            headline="GPU starvation",
-            when=in_rhythm & going_on & unexplained & ~pl.col("serving"),
-            severity=pl.when(doubtful).then(INFO).otherwise(WARNING),
-            subject=GPU_AND_RUN,
-            group_by="run",
-            hold_s=limits.hold_s,
-            least_share=0.4,
-            clear_s=limits.clear_s,
-            lost_share=pl.col("wait_pct") / 100,
-            evidence=figures("mean", "wait_pct", "io_stall_pct", "cpu_stall_pct", "job_cpu_used_cores")
-            | figures("sum", "burst_count")
-            | {"sample_interval_s": Figure(pl.col("sampled_s") / pl.col("moments"), "mean")},
-            explain=_explain,
+    bursts = Rule(
+        name="bursts",
+        kind="gpu_starvation",
+        headline="GPU starvation",
+        when=pl.col("rhythmic") & going_on & unexplained & ~pl.col("serving"),
+        # Level 0 opens nothing, but counts toward the start and the cost.
+        severity=pl.when(proven & _is_batch_work()).then(WARNING).when(proven).then(INFO).otherwise(0),
+        subject=GPU_AND_RUN,
+        group_by="run",
+        hold_s=limits.hold_s,
+        least_share=0.4,
+        clear_s=limits.clear_s,
+        recovered=pl.col("false_start"),
+        lost_share=pl.col("wait_pct") / 100,
+        evidence=figures("mean", "wait_pct", "io_stall_pct", "cpu_stall_pct", "job_cpu_used_cores")
+        | figures("sum", "burst_count")
+        | figures("last", "irregularity")
+        | {
+            "sample_interval_s": Figure(pl.col("sampled_s") / pl.col("moments"), "mean"),
+            "batch_work": Figure(_is_batch_work() & proven, "max"),
+        },
+        explain=_explain,
+        role="effect",
+        shared=pl.col("run_id"),
+    )
+    # A job that falls silent between its spells of bursts is no better. This keeps its finding open.
+    unfed = replace(
+        bursts,
+        name="bursts_unfed",
+        when=bursts.when & proven,
+        subject=GPU,
+        clear_s=_PAUSE_CLEARS * limits.clear_s,
+        recovered=pl.col("fed") | pl.col("reallocated") | (~slow & (pl.col("wait_pct") < 10)),
+        lost_share=pl.lit(None, pl.Float64),
+        priority=-1,
+    )
+    return [bursts, unfed]
+
+
+def _is_batch_work() -> pl.Expr:
+    """A server between requests, a notebook and a desktop wait too, and lack nothing."""
+    share, timed_s, irregularity = pl.col("reading_share"), pl.col("timed_s"), pl.col("irregularity")
+    # The more it looks like a server, the longer and the more evenly it must keep time.
+    pool = (pl.col("memory_used_pct") >= _POOL_PCT).fill_null(False)
+    no_reads = share.is_not_null()
+    keeps_time = (
+        pl.when(pool & no_reads)
+        .then((irregularity <= 0.2) & (timed_s >= 600))
+        .when(pool | no_reads)
+        .then((irregularity <= 0.25) & (timed_s >= 300))
+        .otherwise(
+            irregularity.is_null() | (irregularity <= 0.15) | ((irregularity <= 0.6) & (timed_s >= 600))
         )
-    ]
+    )
+    rare = (pl.col("rhythm_mean_wait_pct") > 92) & (pl.col("bursts_per_s") < 1 / 15)
+    small = (pl.col("memory_used_bytes") < 2**30).fill_null(False)
+    return ((share >= 0.3).fill_null(False) | (keeps_time & ~rare)) & ~small
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:
@@ -41,7 +83,9 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
     # Slow samples miss bursts, and would give too long a cycle.
     if evidence["burst_count"] and evidence["sample_interval_s"] <= 3:
         detail += f" about {evidence['observed_s'] / evidence['burst_count']:.2g} s apart"
-    if "io_stall_pct" in evidence or "cpu_stall_pct" in evidence:
+    if not evidence.get("batch_work"):
+        detail += "; it may be a server or a notebook with little to do"
+    elif "io_stall_pct" in evidence or "cpu_stall_pct" in evidence:
         detail += "; no stall on the host explains it"
     else:
         detail += "; the data does not show what it waits for"

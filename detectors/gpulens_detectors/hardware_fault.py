@@ -6,7 +6,7 @@ import polars as pl
 
 from gpulens_core.records import EventKind
 from gpulens_core.settings.detectors import DetectorSettings, Faults
-from gpulens_detectors import xids
+from gpulens_detectors import early_warnings, xids
 from gpulens_detectors.rule import (
     CRITICAL,
     INFO,
@@ -28,7 +28,8 @@ _LINKS = {"pcie_lanes": "PCIe lanes", "pcie_generation": "PCIe generation", "nvl
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
-    return [*_event_rules(settings.faults), *_memory_rules(), _link_rule(settings.faults)]
+    faults = [*_event_rules(settings.faults), *_memory_rules(), _link_rule(settings.faults)]
+    return [*faults, *early_warnings.rules(settings)]
 
 
 def _event_rules(limits: Faults) -> list[Rule]:
@@ -36,7 +37,7 @@ def _event_rules(limits: Faults) -> list[Rule]:
     xid = partial(lasting, evidence=xids.EVIDENCE, explain=xids.explain)
     unknown = xids.IS_XID & ~pl.col("code").is_in([*xids.KNOWN, *xids.CONSEQUENCES])
     return [
-        xid(name="xid_fatal", when=xids.is_one_of(xids.FATAL), severity=CRITICAL, priority=6),
+        xid(name="xid_fatal", when=xids.is_one_of(xids.FATAL), severity=CRITICAL, priority=6, role="fatal"),
         xid(name="xid_degraded", when=xids.is_one_of(xids.DEGRADED), priority=3),
         xid(name="xid_unknown", when=unknown, severity=INFO, clear_s=limits.clear_s, priority=-1),
         lasting(
@@ -46,6 +47,7 @@ def _event_rules(limits: Faults) -> list[Rule]:
             evidence=figures("first", "pci_bus_id", "detail"),
             explain=lambda _: ("the driver has lost the GPU", xids.FATAL[79].action),
             priority=5,
+            role="fatal",
         ),
     ]
 
@@ -113,6 +115,7 @@ def _link_rule(limits: Faults) -> Rule:
         evidence=figures("last", *_LINKS)
         | {f"expected_{link}": Figure(expected[link], "last") for link in _LINKS},
         explain=_explain_link,
+        role="brake",
     )
 
 

@@ -39,6 +39,7 @@ class HostMemory(Section, frozen=True):
     stall_pct: Percent = 10.0
     critical_stall_pct: Percent = 40.0
     full_pct: Percent = 95.0
+    horizon_s: Positive = 1800.0
     hold_s: Positive = 30.0
     clear_s: Positive = 300.0
 
@@ -72,8 +73,16 @@ class Starvation(Section, frozen=True):
     clear_s: Positive = 600.0
 
 
+class Idle(Section, frozen=True):
+    hold_s: Positive = 1800.0
+    clear_s: Positive = 600.0
+
+
 class Faults(Section, frozen=True):
     link_hold_s: Positive = 60.0
+    excess_heat_c: Positive = 5.0
+    cooling_hold_s: Positive = 900.0
+    corrected_errors_per_hour: Positive = 30.0
     frozen_s: Positive = 600.0
     clear_s: Positive = 300.0
 
@@ -86,6 +95,7 @@ class DetectorSettings(Section, frozen=True):
     contention: Contention = Contention()
     sharing: Sharing = Sharing()
     starvation: Starvation = Starvation()
+    idle: Idle = Idle()
     faults: Faults = Faults()
     network: Network = Network()
     straggler: Straggler = Straggler()

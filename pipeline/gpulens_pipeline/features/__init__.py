@@ -3,8 +3,23 @@
 import polars as pl
 
 from gpulens_core.settings import Settings
-from gpulens_pipeline.features import bursts, clocks, health, memory, pace, peers, runs, stalls, waiting
+from gpulens_pipeline.features import (
+    bursts,
+    clocks,
+    cooling,
+    corrected_errors,
+    health,
+    host_memory,
+    idleness,
+    memory,
+    pace,
+    peers,
+    runs,
+    stalls,
+    waiting,
+)
 from gpulens_pipeline.features.history import History
+from gpulens_pipeline.windows import WINDOW
 
 
 def compute_features(
@@ -12,13 +27,18 @@ def compute_features(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The windows with their features, and the state to pass as `saved` next time."""
     history = History(windows, saved)
+    history.add(moment=pl.struct(WINDOW).hash())  # one node in one window, and quicker to group by
     runs.add_sampling(history, settings.pipeline.window_s)
     runs.add_runs(history)
     clocks.add_clock_loss(history, settings.detectors)
     memory.add_memory_growth(history)
+    host_memory.add_host_memory_growth(history)
     stalls.add_stalls(history, settings.detectors)
     waiting.add_waiting(history, settings.detectors)
-    bursts.add_bursts(history)
+    bursts.add_bursts(history, settings)
+    idleness.add_idleness(history)
     pace.add_pace(history, settings.detectors)
     health.add_health(history)
+    cooling.add_cooling(history)
+    corrected_errors.add_corrected_errors(history)
     return peers.add_peer_gaps(history.rows()), history.state()

@@ -2,16 +2,22 @@
 
 import polars as pl
 
-from gpulens_pipeline.features.history import History, before, faded_mean, latest, total
+from gpulens_core.settings import Settings
+from gpulens_pipeline.features.history import History, before, faded, faded_mean, latest, total
 from gpulens_pipeline.features.waiting import add_sure_wait
 
 RECENT_HALF_LIFE_S = 30
 RHYTHM_HALF_LIFE_S = 300
+BEAT_HALF_LIFE_S = 20
+HABIT_HALF_LIFE_S = 3600
 LONGEST_CYCLE_S = 60
+LONGEST_TIMING_INTERVAL_S = 3  # slower samples miss too many bursts to time them
 FED_WAIT_PCT = 30
+REPEATED_CYCLES = 3
+READING_BYTES_PER_S = 20_000
 
 
-def add_bursts(history: History) -> None:
+def add_bursts(history: History, settings: Settings) -> None:
     history.carry(was_bursting=latest(pl.col("ends_bursting")))
     at_edge = (pl.col("starts_bursting") & ~before("was_bursting")).fill_null(False)
     history.add(
@@ -19,6 +25,23 @@ def add_bursts(history: History) -> None:
             pl.col("inner_bursts").fill_null(0) + at_edge
         )
     )
+    _add_rhythm(history)
+    _add_irregularity(history, settings.pipeline.window_s)
+    _add_reading(history)
+
+    # The first bursts of a rhythm belong to its finding, if it comes to one. Those of a job that only
+    # paused for a checkpoint must neither start a later finding early, nor keep an earlier one open.
+    repeated = pl.col("cycles") >= REPEATED_CYCLES
+    history.carry(repeated_at=latest(pl.when(repeated).then("window")))
+    since_ms = pl.col("window") - pl.col("repeated_at")
+    afresh = (since_ms > settings.detectors.starvation.clear_s * 1000).fill_null(True)
+    history.add(
+        rhythmic=~pl.col("_start_rhythm") & (repeated | (afresh & (pl.col("cycles") > 0))),
+        false_start=pl.col("_start_rhythm") & afresh & (before("cycles") > 0),
+    )
+
+
+def _add_rhythm(history: History) -> None:
     # One busy sample in a slow series must not look like a minute of work.
     history.scope("recent", pl.col("reallocated"), longest_step_s=10)
     faded_mean(
@@ -27,10 +50,10 @@ def add_bursts(history: History) -> None:
     history.carry(burst_at=latest(pl.when(pl.col("burst_count") > 0).then("window"), "allocation"))
     # Slow sampling misses most bursts: more time may pass between those that it sees, and each counts more.
     interval_s = pl.col("sampled_s") / pl.col("moments")
-    cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, 12 * interval_s) * 1000
-    stopped = pl.col("window") - before("burst_at", "allocation") > cycle_ms
-    fed = pl.col("recent_wait_pct") < FED_WAIT_PCT
-    history.scope("rhythm", stopped | fed | pl.col("reallocated"), longest_step_s=10)
+    cycle_ms = pl.max_horizontal(LONGEST_CYCLE_S, interval_s * pl.when(interval_s > 5).then(24).otherwise(12))
+    stopped = pl.col("window") - before("burst_at", "allocation") > cycle_ms * 1000
+    history.add(fed=pl.col("recent_wait_pct") < FED_WAIT_PCT)
+    history.scope("rhythm", stopped | pl.col("fed") | pl.col("reallocated"), longest_step_s=10)
     history.carry(cycles=total(pl.col("burst_count") * (interval_s / 5).clip(1, 2), "rhythm"))
     faded_mean(
         history,
@@ -47,3 +70,44 @@ def add_bursts(history: History) -> None:
     history.carry(
         rhythm_wait_pct=latest(pl.when(pl.col("burst_count") > 0).then("rhythm_sure_wait_pct"), "rhythm")
     )
+
+
+def _add_irregularity(history: History, window_s: int) -> None:
+    """Add `irregularity`: how much the count of bursts varies, against that of requests that come at random.
+
+    Training steps give about 0, and requests 1 or more. `timed_s` says how long that has been watched.
+    """
+    seconds, rate = pl.col("sampled_s"), pl.col("bursts_per_s")
+    history.carry(
+        beat_count=faded(pl.col("burst_count"), BEAT_HALF_LIFE_S, "rhythm"),
+        beat_s=faded(seconds, BEAT_HALF_LIFE_S, "rhythm"),
+    )
+    span = pl.col("beat_s")
+    # The rate was fitted to these same bursts, which hides some of their variance.
+    by_chance = (
+        rate * span * (1 / (1 + 0.5 ** (window_s / BEAT_HALF_LIFE_S)) - span / pl.col("bursts_per_s_weight"))
+    )
+    timed = (seconds <= LONGEST_TIMING_INTERVAL_S * pl.col("moments")) & (pl.col("cycles") >= REPEATED_CYCLES)
+    weight = pl.when(timed & (by_chance > 0)).then(seconds)
+    history.carry(
+        timed_s=faded(weight, HABIT_HALF_LIFE_S, "allocation"),
+        beat_variance=faded(
+            weight * (pl.col("beat_count") - rate * span) ** 2, HABIT_HALF_LIFE_S, "allocation"
+        ),
+        chance_variance=faded(weight * by_chance, HABIT_HALF_LIFE_S, "allocation"),
+    )
+    history.add(
+        irregularity=pl.when(pl.col("timed_s") >= 1).then(pl.col("beat_variance") / pl.col("chance_variance"))
+    )
+
+
+def _add_reading(history: History) -> None:
+    """Add `reading_share`, of the rhythm's time. A loader reads all along; a server only when it starts."""
+    if not history.has("job_io_read_bytes_per_s", "reading_share"):
+        history.add_unknown("reading_share")
+        return
+    # A cgroup counts block devices only, and what comes from a file server may be any job's.
+    remote = pl.sum_horizontal("host_nfs_read_bytes_per_s", "host_lustre_read_bytes_per_s")
+    own = pl.col("job_io_read_bytes_per_s")
+    reading = pl.when(own >= READING_BYTES_PER_S).then(1.0).when(own + remote < READING_BYTES_PER_S).then(0.0)
+    faded_mean(history, "reading_share", reading, pl.col("sampled_s"), RHYTHM_HALF_LIFE_S, "rhythm")
