@@ -1,0 +1,1 @@
+"""gpulens against static alert rules, on simulated clusters and real recordings: see docs/detection.md."""
