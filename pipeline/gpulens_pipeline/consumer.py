@@ -70,7 +70,7 @@ class Consumer:
         topic, now_s = self._role.topic, time.time()
         metrics.WAITING.set(waiting, topic)
         metrics.PARTITIONS.set(len(self._held), topic)
-        lags = {
+        lags: dict[tuple[str, ...], float] = {
             (topic, str(index)): max(now_s - partition.newest_us / 1e6, 0)
             if topic == "samples" or index in self._busy
             else 0

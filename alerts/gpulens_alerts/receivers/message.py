@@ -53,7 +53,7 @@ def compose(alert: Notification) -> Message:
         {label: _line(text) for label, text in _facts(alert, worst).items() if text},
         _line(worst.action, _SENTENCE_CHARS) if firing else None,
         _others(alert) if firing else [],
-        [f"Alert: {alert.key}", *runbook],
+        [_handle(alert), *runbook],
         {label: url for label, url in links.items() if url},
     )
 
@@ -83,6 +83,12 @@ def _state(alert: Notification) -> str:
         "test": "TEST",
         "heartbeat": "HEARTBEAT",
     }.get(alert.reason, severity)
+
+
+def _handle(alert: Notification) -> str:
+    if alert.status == "firing" and alert.reason not in ("acknowledged", "test"):
+        return f"Acknowledge: gpulens alerts ack {alert.key}"
+    return f"Alert: {alert.key}"
 
 
 def _facts(alert: Notification, worst: Finding) -> dict[str, str | None]:

@@ -29,10 +29,6 @@ class Gauge(Series):
         with _lock:
             _values.setdefault(self, {})[labels] = value
 
-    def forget(self, *labels: str) -> None:
-        with _lock:
-            _values.get(self, {}).pop(labels, None)
-
     def replace(self, values: Mapping[Labels, float], *within: str) -> None:
         """At once, all values whose labels begin with `within`. Those not given are no longer served."""
         with _lock:
