@@ -21,6 +21,7 @@ COMMANDS = (
     "dashboard",
     "agent",
     "pipeline",
+    "alerts",
     "replay",
     "simulate",
     "doctor",
@@ -34,7 +35,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"gpulens.commands.{name}"), name))
+    command = getattr(import_module(f"gpulens.commands.{name}"), name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command(name)(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""Runs the agent, the pipeline and the simulator side by side in one process."""
+"""Runs the agent, the pipeline, alerts and the simulator side by side in one process."""
 
 import threading
 from collections.abc import Callable
@@ -9,11 +9,11 @@ from gpulens.options import stop_signal
 from gpulens_core.errors import UserError
 
 
-def stop_signal_for_polars() -> threading.Event:
+def stop_signal_for_polars(duration_s: float | None = None) -> threading.Event:
     """Importing Polars makes Ctrl-C abort every thread's query. Only a handler set afterwards undoes that."""
     import polars  # noqa: F401
 
-    return stop_signal(None)
+    return stop_signal(duration_s)
 
 
 class Part:

@@ -11,8 +11,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 
 from gpulens import options
+from gpulens.commands.alert_controls import Webhook
 from gpulens.parts import Part, stop_signal_for_polars
 from gpulens_core.errors import UserError
 from gpulens_core.text import printable
@@ -36,30 +38,42 @@ def up(
     duration: options.Duration = None,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The dashboard's port.")] = 8501,
     no_dashboard: Annotated[bool, typer.Option("--no-dashboard", help="Serve no dashboard.")] = False,
+    webhook: Webhook = None,
     store: options.Store = None,
     config: options.Config = None,
+    metrics: options.Metrics = None,
 ) -> None:
-    """Run the agent, the pipeline and the dashboard on this machine, with no broker."""
+    """Run the agent, the pipeline, alerts and the dashboard on this machine, with no broker."""
     stop = stop_signal_for_polars()
 
     from gpulens.local_store import open_alone
+    from gpulens_alerts.service import alerting
+    from gpulens_core.monitoring import serve
     from gpulens_core.settings import load_settings
     from gpulens_dashboard.server import dashboard_url, start_dashboard
 
-    settings = load_settings(config, {"store": store})
+    flags = {"store": store, "alerts.webhook": webhook, "monitoring.listen": metrics}
+    url = None if no_dashboard else dashboard_url(_HOST, port)
+    settings = load_settings(config, flags)
+    if settings.alerts.dashboard_url is None:
+        settings = replace(settings, alerts=replace(settings.alerts, dashboard_url=url))
+    start_alerts = alerting(settings)
     opened = open_alone(settings.store)
     with ExitStack() as running:
         # First, so that a port in use is refused before anything is written. Leaving the block ends it.
         server = None if no_dashboard else running.enter_context(start_dashboard(settings.store, _HOST, port))
+        running.enter_context(serve(settings.monitoring))
 
         from gpulens.announcer import Announcer
 
         announcer = Announcer(opened)
         running.callback(announcer.announce)  # what the last commit brings
+        # Before the pipeline, so that it stops after it and tells of that commit too.
+        alerts = running.enter_context(Part("alerting", start_alerts(opened)))
         parts, demo_cluster = _start_parts(running, settings, opened, demo)
-        _introduce(settings, opened, dashboard_url(_HOST, port) if server else None, demo_cluster)
+        _introduce(settings, opened, url, demo_cluster)
         deadline = time.monotonic() + (math.inf if duration is None else duration)
-        while time.monotonic() < deadline and all(part.is_running() for part in parts):
+        while time.monotonic() < deadline and all(part.is_running() for part in (alerts, *parts)):
             if stop.wait(min(_POLL_S, deadline - time.monotonic())):
                 break
             _check_dashboard(server)
@@ -111,11 +125,13 @@ def _check_dashboard(server: "Popen[bytes] | None") -> None:
 def _introduce(settings: "Settings", store: "Store", url: str | None, demo_cluster: str | None) -> None:
     flag = f"--store {shlex.quote(str(store.root))}"
     sql = "SELECT cluster, node, count(*) AS samples FROM host_samples GROUP BY ALL ORDER BY ALL"
+    receivers = ", ".join(receiver.name for receiver in settings.alerts.all_receivers())
     lines = [
         url and f"Dashboard  {url}",
         f"Store      {store.root}",
         f'Watching   this machine, as cluster "{settings.cluster}"',
         demo_cluster and f'           64 simulated GPUs, from half an hour ago, as cluster "{demo_cluster}"',
+        f"Alerts     to {receivers}" if receivers else "Alerts     to no one: add --webhook URL",
         f"Next       gpulens findings {flag}",
         f'           gpulens query {flag} "{sql}"',
         "           gpulens doctor  (what can be read on this machine)",

@@ -1,0 +1,138 @@
+"""The work of the one process that leads. It writes down what it will send, and only then sends it."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gpulens_alerts import follower, history, metrics, outbox, wording
+from gpulens_alerts.controls import Controls, Probe
+from gpulens_alerts.couriers import Couriers, Result
+from gpulens_alerts.folder import Folder
+from gpulens_alerts.heartbeat import Heartbeat
+from gpulens_alerts.journal import Journal, Writer
+from gpulens_alerts.lease import BEAT_S
+from gpulens_alerts.policy import Policy
+from gpulens_alerts.state import Channel, Entry
+from gpulens_alerts.tracking import track
+from gpulens_core.findings import counted
+from gpulens_core.settings import Settings
+from gpulens_core.store.read import reading
+from gpulens_core.text import printable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    folder: Folder
+    writer: Writer
+    policy: Policy
+    couriers: Couriers
+
+
+class Leader:
+    """Any method may raise Overtaken or OSError, after which the object is of no more use."""
+
+    def __init__(self, setup: Setup, journal: Journal, now: float) -> None:
+        self._setup, self._journal, self._state = setup, journal, journal.state
+        self._settings = setup.settings.alerts
+        self._controls = Controls(setup.folder)
+        self._heartbeat = Heartbeat(setup.settings, setup.folder.store, now)
+        self._reported = len(self._state.log)
+        if journal.last is None:
+            with reading(setup.folder.store):
+                track(self._state, follower.still_open(setup.folder.store), self._settings, now, first=True)
+        self._adopt_receivers()
+        journal.commit(setup.writer, now, always=True)
+        self._warn_of_strays()
+
+    def look(self, now: float, *, hurry: bool = False) -> bool:
+        """Take in what is new, and queue what is due. True if more is waiting to be read at once."""
+        state = self._state
+        news = follower.since(self._setup.folder.store, state.cursors, now)
+        track(state, news, self._settings, now)
+        if news.complete:  # until then, what looks open may have ended long ago
+            orders = self._controls.orders(now)
+            self._setup.policy.review(state, orders, now, hurry=hurry)
+            self._take_up(orders.probes, now)
+            self._heartbeat.beat(state, now)
+            metrics.report_findings(state)
+        outbox.expire(state, self._settings, now)
+        return bool(news.cursors) and not news.complete
+
+    def deliver(self, results: list[Result], now: float) -> None:
+        state, couriers, journal = self._state, self._setup.couriers, self._journal
+        for delivery, error in results:
+            outbox.settle(state, delivery, error, self._settings, now)
+        idle = [name for name in couriers.receivers if name not in couriers.busy]
+        taken = list(filter(None, [outbox.take(state, name, now) for name in idle]))
+        beat_due = journal.last is None or not 0 <= now - journal.last.at < BEAT_S
+        journal.commit(self._setup.writer, now, always=beat_due)
+        for delivery in taken:
+            couriers.start(delivery)
+        self._report(now)
+        if journal.snapshot_due:
+            self._tidy(now)
+
+    def stop(self, now: float) -> None:
+        self._journal.commit(self._setup.writer, now, stopped=True)
+        if waiting := len(self._state.outbox):
+            log.warning("Left %s in the outbox for the next start.", counted(waiting, "message"))
+
+    def _adopt_receivers(self) -> None:
+        """The settings may have been mended since the last start, so what failed is tried at once."""
+        state = self._state
+        known = {name: state.channels.get(name, Channel()) for name in self._setup.couriers.receivers}
+        state.channels = {name: replace(channel, failures=0, retry_at=0) for name, channel in known.items()}
+        for name, told in state.told.items():
+            if told.lost:
+                state.told[name] = replace(told, at=0)
+
+    def _warn_of_strays(self) -> None:
+        state = self._state
+        waiting = Counter(delivery.receiver for delivery in state.outbox.values())
+        firing = Counter(told.receiver for told in state.told.values())
+        for name in sorted({*waiting, *firing} - {*state.channels}):
+            log.warning(
+                'The receiver "%s" is no longer in the settings, but has %s waiting and %s firing. '
+                "They wait for a receiver of that name: see `gpulens alerts status`.",
+                name,
+                counted(waiting[name], "message"),
+                counted(firing[name], "alert"),
+            )
+
+    def _take_up(self, probes: list[Probe], now: float) -> None:
+        state, cluster = self._state, self._setup.settings.cluster
+        for probe in (each for each in probes if each.id not in state.tests):
+            for receiver in (name for name in probe.receivers if name in state.channels):
+                for message in wording.probe(probe.id, probe.by, cluster, self._settings.dashboard_url, now):
+                    outbox.add(state, receiver, message, now)
+        state.tests = {probe.id: probe.at for probe in probes}
+
+    def _report(self, now: float) -> None:
+        for entry in list(self._state.log.values())[self._reported :]:
+            metrics.DELIVERIES.add(1, entry.receiver, entry.outcome)
+            log.log(logging.WARNING if entry.error else logging.INFO, printable(_line(entry)))
+        self._reported = len(self._state.log)
+        metrics.report_outbox(self._state, now)
+
+    def _tidy(self, now: float) -> None:
+        folder, state = self._setup.folder, self._state
+        history.archive(folder, list(state.log.values()))
+        state.log, self._reported = {}, 0
+        self._journal.commit(self._setup.writer, now)
+        self._journal.snapshot()
+        history.prune(folder, now - self._settings.keep_log_s)
+        self._controls.tidy(set(state.alerts), now)
+        folder.sweep(now)
+
+
+def _line(entry: Entry) -> str:
+    what = f"{entry.title} ({entry.reason}, alert {entry.key})"
+    if entry.error is None:
+        return f'Delivered to "{entry.receiver}": {what}.'
+    sequel = "It will be tried again." if entry.outcome == "retrying" else "It will not be sent."
+    return f'Not delivered to "{entry.receiver}": {what}: {entry.error}. {sequel}'

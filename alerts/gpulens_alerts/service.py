@@ -1,0 +1,159 @@
+"""The alerting process: it leads, or stands by while another on the same store does."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+from gpulens_alerts import follower, metrics
+from gpulens_alerts.couriers import Couriers, Result
+from gpulens_alerts.folder import Folder
+from gpulens_alerts.journal import Journal, Overtaken, Writer
+from gpulens_alerts.leader import Leader, Setup
+from gpulens_alerts.lease import Lease
+from gpulens_alerts.policy import Policy
+from gpulens_alerts.routing import Router
+from gpulens_alerts.state import State
+from gpulens_alerts.tracking import forget_ended, track
+from gpulens_core.monitoring import watched
+from gpulens_core.settings import Settings
+from gpulens_core.store.layout import Store
+from gpulens_core.store.read import reading
+from gpulens_core.text import as_text, printable
+
+log = logging.getLogger(__name__)
+
+_LOOK_S = 1.0
+_GOODBYE_S = 5.0
+_STUCK_S = 120.0
+
+
+Work = Callable[[threading.Event], None]
+
+
+def alerting(settings: Settings) -> Callable[[Store], Work]:
+    """In three steps: refuse bad settings before there is a store, take in what is open in it, and run."""
+    couriers = Couriers.of(settings.alerts.all_receivers())
+    policy = Policy(settings.alerts, Router(settings.alerts, couriers.pagers), couriers.refresh_s)
+
+    def start(store: Store) -> Work:
+        if not couriers.receivers:
+            return partial(_count_findings, settings, store)
+        service = Service(settings, store, couriers, policy)
+        service.look()
+        return service.run
+
+    return start
+
+
+class Service:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        couriers: Couriers,
+        policy: Policy,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        writer = Writer(secrets.token_hex(8), as_text(socket.gethostname()), os.getpid())
+        self._setup = Setup(settings, Folder(store), writer, policy, couriers)
+        self._clock = clock
+        self._lease = Lease(self._setup.folder, writer)
+        self._journal: Journal | None = None  # while it stands by
+        self._leader: Leader | None = None
+        self._said: str | None = None
+        with self._setup.folder.using():
+            self._setup.folder.prepare()
+        metrics.start_counting(list(couriers.receivers))
+
+    def run(self, stop: threading.Event, look_s: float = _LOOK_S) -> None:
+        couriers = self._setup.couriers
+        with closing(self), watched("alerts", _STUCK_S) as beat:
+            while not stop.is_set():
+                beat()
+                next_look = time.monotonic() + (0 if self.look() else look_s)
+                while couriers.busy and (left_s := next_look - time.monotonic()) > 0:
+                    self.deliver(couriers.results(left_s))
+                stop.wait(next_look - time.monotonic())
+            self._say_goodbye()
+
+    def look(self, *, hurry: bool = False) -> bool:
+        """True if there is more to read at once."""
+        behind = False
+        with self._surviving():
+            if leader := self._leader or self._try_to_lead():
+                self._lease.take_lock()
+                behind = leader.look(self._clock(), hurry=hurry)
+        self.deliver(self._setup.couriers.results(0))
+        return behind
+
+    def deliver(self, results: list[Result]) -> None:
+        if self._leader:
+            with self._surviving():
+                self._leader.deliver(results, self._clock())
+                self._say(None)
+
+    def close(self) -> None:
+        self._lease.close()
+        self._setup.couriers.close()
+
+    def _try_to_lead(self) -> Leader | None:
+        metrics.stand_by()
+        journal = self._journal = self._journal or Journal(self._setup.folder)
+        if self._lease.is_free(journal, self._clock()):
+            self._leader, self._journal = Leader(self._setup, journal, self._clock()), None
+            metrics.LEADER.set(1)
+        elif journal.last:
+            writer = journal.last.writer
+            self._say(f"Process {writer.pid} on {writer.host} does this store's alerting. Standing by.")
+        return self._leader
+
+    def _say_goodbye(self) -> None:
+        """Send what is due, for a few seconds. The rest stays in the outbox."""
+        couriers, deadline = self._setup.couriers, time.monotonic() + _GOODBYE_S
+        while self._leader and self.look(hurry=True) and time.monotonic() < deadline:
+            pass
+        while couriers.busy and (left_s := deadline - time.monotonic()) > 0:
+            self.deliver(couriers.results(left_s))
+        if self._leader:
+            with self._surviving():
+                self._leader.stop(self._clock())
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """What was not committed is forgotten, and worked out again from the store."""
+        try:
+            yield
+        except Overtaken:
+            self._leader = self._journal = None
+        except OSError as error:
+            self._leader = self._journal = None
+            self._say(f"No alert can be sent until the store can be used again: {error.strerror}.")
+
+    def _say(self, trouble: str | None) -> None:
+        if trouble != self._said:
+            log.warning(printable(trouble or "This process does the alerting now."))
+        self._said = trouble
+
+
+def _count_findings(settings: Settings, store: Store, stop: threading.Event) -> None:
+    """With no receivers there is nothing to remember, but Prometheus still wants the open findings."""
+    if not settings.monitoring.address():
+        stop.wait()
+        return
+    state = State()
+    with reading(store):
+        news = follower.still_open(store)
+    while True:
+        now = time.time()
+        track(state, news, settings.alerts, now)
+        forget_ended(state, now)
+        metrics.report_findings(state)
+        if stop.wait(_LOOK_S):
+            return
+        news = follower.since(store, state.cursors, now)
