@@ -1,4 +1,4 @@
-"""gpulens as it is deployed, on a simulated clock: wire messages, node stages, summaries, the cluster stage."""
+"""gpulens as deployed, on a simulated clock: wire messages, node stages, summaries, the cluster stage."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -81,6 +81,10 @@ class Deployment:
             stored += self._work(now_us, at_once=False)
         self._deliver(waiting, until_us)
         return _together(stored)
+
+    def publish(self, record: bytes) -> None:
+        for lane in self._nodes:
+            lane.gather(self._now_us, record)
 
     def _deliver(self, arrivals: Arrivals, until_us: int) -> None:
         for arrived_us, message in arrivals:

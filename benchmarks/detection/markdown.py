@@ -51,20 +51,22 @@ def _accuracy(contestants: Figures) -> Iterator[str]:
     # Each set of rules at the period at which it did better.
     by_f1 = sorted(contestants, key=lambda name: contestants[name]["f1"] or 0)
     better = {name.partition(",")[0]: name for name in (*contestants, *by_f1) if name != GPULENS}.values()
-    yield _table(
-        ("Kind", "Incidents", "Found", "False", "F1", *better),
+    rows = (
         (
-            (f"`{kind}`", *map(own.get, ("incidents", "found", "false", "f1")))
-            + tuple(contestants[name]["kinds"][kind]["f1"] for name in better)
-            for kind, own in ours["kinds"].items()
-            if own["incidents"] or own["false"]
-        ),
+            f"`{kind}`",
+            *map(own.get, ("incidents", "found", "false", "f1")),
+            *(contestants[name]["kinds"][kind]["f1"] for name in better),
+        )
+        for kind, own in ours["kinds"].items()
+        if own["incidents"] or own["false"]
     )
+    yield _table(("Kind", "Incidents", "gpulens found", "False", "F1", *better), rows)
     yield (
-        f"Of the {ours['found']} that gpulens found, {ours['exact_nodes']} list exactly the struck nodes. It named "
-        f"the competing job in {ours['culprit_named']} of {ours['with_a_culprit']}, and blamed a wrong job in "
-        f"{ours['wrong_job_blamed']}. It estimated the cost of {ours['cost_estimated']} of the {ours['with_a_cost']} "
-        f"that had one, with a median error of {_percent(ours['cost_error_median'])} "
+        f"Of the {ours['found']} that gpulens found, {ours['exact_nodes']} list exactly the struck nodes.\n"
+        f"It named the competing job in {ours['culprit_named']} of {ours['with_a_culprit']}, "
+        f"and blamed a wrong job in {ours['wrong_job_blamed']}.\n"
+        f"It estimated the cost of {ours['cost_estimated']} of the {ours['with_a_cost']} that had one, "
+        f"with a median error of {_percent(ours['cost_error_median'])} "
         f"(90th percentile {_percent(ours['cost_error_90th'])})."
     )
     if ours["delays"]:

@@ -11,14 +11,16 @@ from gpulens_producers.simulator import Simulator, Truth
 
 from .alertmanager import alarms_of
 from .deployment import Deployment, alarms_in
+from .learner import Learner
 from .prometheus import Prometheus
 from .rules import SCRAPE_S, rule_sets
 from .scenarios import MINUTE_S, Trial
 from .scoring import Alarm
 
 GPULENS = "gpulens"
+_SETTINGS = Settings()
 # A step has a fixed cost, so steps are as large as memory allows. Findings do not depend on their size.
-_STEP_SAMPLES, _STEP_WINDOWS = 600_000, 120_000
+_STEP_SAMPLES, _STEP_WINDOWS = 500_000, 120_000
 
 
 class Played(msgspec.Struct):
@@ -34,7 +36,8 @@ def contestant(rule_set: str, period_s: int) -> str:
 
 def play(trial: Trial, with_rules: bool) -> Played:
     simulator, interval_s = Simulator(trial.scenario), round(trial.scenario.interval_s)
-    deployment = Deployment(_settings(trial), simulator.now_us)
+    deployment = Deployment(_SETTINGS, simulator.now_us)
+    learner = Learner(_SETTINGS.detectors.anomaly)
     sets = {period_s: rule_sets(period_s) for period_s in (interval_s, SCRAPE_S) if with_rules}
     servers = {
         period_s: Prometheus((rule for rules in each.values() for rule in rules), period_s, interval_s)
@@ -45,6 +48,11 @@ def play(trial: Trial, with_rules: bool) -> Played:
         stored = advance(simulator.arrivals(end_s - start_s), trial.scenario.micros(end_s))
         for server in servers.values():
             server.feed(stored)
+        if "features" in stored and end_s < trial.seconds:
+            learner.see(stored["features"], end_s)
+            if record := learner.refit(end_s):
+                deployment.publish(record)
+        del stored  # before the next step's rows are made
     alarms = {GPULENS: alarms_in(deployment.revisions, when_committed=trial.live_s is not None)}
     for period_s, server in servers.items():
         server.finish()
@@ -55,23 +63,20 @@ def play(trial: Trial, with_rules: bool) -> Played:
 
 
 def steps(trial: Trial) -> Iterator[tuple[float, float]]:
-    """The trial in whole minutes, with its live span as one piece."""
-    edges_s = {*range(0, round(trial.seconds), _step_s(trial)), trial.seconds}
+    """The trial in whole minutes, cut where a worker would refit, and with its live span as one piece."""
+    refits_s = [0, MINUTE_S]
+    if trial.part != "slow":  # where a fit an hour would take longer than all the rest
+        refits_s += range(0, round(trial.seconds), round(_SETTINGS.detectors.anomaly.refit_s))
+    edges_s = {trial.seconds}
+    for start_s, end_s in pairwise(sorted({*refits_s, round(trial.seconds)})):
+        count = math.ceil((end_s - start_s) / _longest_step_s(trial))
+        edges_s |= {*range(start_s, end_s, MINUTE_S * math.ceil((end_s - start_s) / count / MINUTE_S))}
     if live_s := trial.live_s:
         edges_s = {edge_s for edge_s in edges_s if not live_s[0] < edge_s < live_s[1]} | {*live_s}
     return pairwise(sorted(edges_s))
 
 
-def _step_s(trial: Trial) -> int:
-    interval_s, window_s = trial.scenario.interval_s, Settings().pipeline.window_s
+def _longest_step_s(trial: Trial) -> float:
+    interval_s, window_s = trial.scenario.interval_s, _SETTINGS.pipeline.window_s
     gpu_seconds = min(_STEP_SAMPLES * interval_s, _STEP_WINDOWS * max(interval_s, window_s))
-    return MINUTE_S * math.ceil(gpu_seconds / trial.scenario.gpus / MINUTE_S)
-
-
-def _settings(trial: Trial) -> Settings:
-    """The defaults. But within a long step one partition is read before the other, and that is no lag."""
-    settings = Settings()
-    deadline_s = settings.pipeline.cluster_deadline_s + _step_s(trial)
-    return msgspec.structs.replace(
-        settings, pipeline=msgspec.structs.replace(settings.pipeline, cluster_deadline_s=deadline_s)
-    )
+    return gpu_seconds / trial.scenario.gpus

@@ -1,5 +1,6 @@
 """Runs tasks in processes of one thread each, and keeps their results, so that a run can be resumed."""
 
+import gc
 import hashlib
 import os
 import sys
@@ -7,7 +8,7 @@ import time
 from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
-from importlib.util import find_spec
+from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,6 +29,7 @@ def run_all(
     code = hashlib.sha256(b"".join(path.read_bytes() for path in _sources())).hexdigest()
     folder.mkdir(parents=True, exist_ok=True)
     paths = {key: folder / f"{_digest(task, code)}.json" for key, task in tasks.items()}
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")  # Polars then reuses its memory
     os.environ.update(POLARS_MAX_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
         waiting = {
@@ -45,9 +47,7 @@ def run_all(
 
 def _sources() -> Iterator[Path]:
     for package in _PACKAGES:
-        spec = find_spec(str(package))
-        assert spec and spec.origin
-        paths = sorted(Path(spec.origin).parent.rglob("*"))
+        paths = sorted(Path(import_module(str(package)).__path__[0]).rglob("*"))
         reports = _ONLY_REPORT if package == __package__ else ()
         yield from (path for path in paths if path.suffix in (".py", ".json") and path.name not in reports)
 
@@ -57,6 +57,7 @@ def _digest(task: partial[Any], code: str) -> str:
 
 
 def _keep(task: partial[Any], path: Path) -> float:
+    gc.set_threshold(100_000)  # a step holds very many small objects, and next to no cycles
     started_s = time.process_time()
     draft = path.with_suffix(".part")
     draft.write_bytes(msgspec.json.encode(task()))

@@ -16,7 +16,7 @@ from .rules import Rule
 from .signals import COUNTERS, LONGEST_RANGE_S, SIGNALS
 
 LOOKBACK_S = 300  # how long a series keeps its last value
-_LAG_S = 900  # evaluation trails the newest sample, to see what is late and how each gap ends
+_LAG_S = 420  # evaluation trails the newest sample, to see what is late and how each gap ends
 _CHUNK_ROWS = 1_000_000
 _LABELS = ("node", "gpu_uuid", "run_id")
 _IDENTITY = {"ts": TIME, "gpu": pl.Int32} | dict.fromkeys(("pci_bus_id", *_LABELS), pl.String)
@@ -42,6 +42,7 @@ class Prometheus:
         self._series = _SERIES.to_frame()
         self._rows: dict[str, list[pl.DataFrame]] = defaultdict(list)
         self._new_rows = self._done_s = self._newest_s = 0
+        self._began_s: int | None = None
 
     def feed(self, tables: Mapping[str, pl.DataFrame]) -> None:
         """Take the next samples and events. A table may lack any column but `ts` and `node`."""
@@ -50,14 +51,14 @@ class Prometheus:
                 self._keep(table, rows)
                 if table in ("gpu_samples", "host_samples"):
                     self._keep("up", rows.select("node", pl.col("ts").dt.truncate("1s")).unique())
-        if self._new_rows >= _CHUNK_ROWS and self._newest_s - self._done_s > 2 * _LAG_S:
+        if self._new_rows >= _CHUNK_ROWS and self._newest_s - self._done_s > 4 * _LAG_S:
             self._evaluate(self._newest_s - _LAG_S)
 
     def finish(self) -> None:
         self._evaluate(self._newest_s + 1)
 
     def alerts(self, rule: Rule) -> pl.DataFrame:
-        """When the rule's alerts fired and resolved, with their labels. One false evaluation resets a hold."""
+        """When each alert fired and resolved, with its labels. One false evaluation resets a hold."""
         hold_s = math.ceil(rule.hold_s / self._period_s) * self._period_s
         spans = self._spans[rule.signal, rule.threshold].filter(pl.col("start") + hold_s < pl.col("end"))
         return spans.join(self._series, on="series").select(
@@ -84,6 +85,8 @@ class Prometheus:
             job=pl.when(pl.col("run_id").is_not_null()).then(pl.col("run_id").hash()),
         )
         self._rows[source].append(rows)
+        if source != "events" and self._began_s is None:
+            self._began_s = rows.select(pl.min("t")).item()
         self._new_rows += rows.height
         self._newest_s = max(self._newest_s, rows.select(pl.max("t")).item())
 
@@ -106,11 +109,14 @@ class Prometheus:
         return rows.fill_null(1).sort("series", "t")
 
     def _take_events(self, source: str, events: pl.DataFrame, until_s: int) -> None:
+        """One from before the first scrape shows only if its gauge is still set."""
         new = events.filter(pl.col("t").is_between(self._done_s, until_s, closed="left"))
         for key, spans in self._spans.items():
             if (signal := SIGNALS[key[0]]).source == source:
                 found = new.filter(signal.value).select(
-                    "series", start="t", end=pl.col("t") + int(signal.lasts_s)
+                    "series",
+                    start=pl.col("t").clip(self._began_s or 0),
+                    end=pl.col("t") + int(signal.lasts_s),
                 )
                 self._spans[key] = pl.concat([spans, found])
 

@@ -1,4 +1,4 @@
-"""Real recordings, through the readers and `analyze`: as they are, as one job, and with faults laid over them."""
+"""Real recordings, through `analyze`: as they are, as one job, and with faults laid over them."""
 
 import csv
 import tempfile
@@ -65,7 +65,7 @@ def cases(folder: Path) -> list[dict[str, str]]:
 
 
 def breaches(case: dict[str, str], alarms: Sequence[Alarm]) -> tuple[list[str], list[str]]:
-    """The kinds that are missing, and those that are forbidden. An alarm is taken for a wanted kind if it can be."""
+    """The kinds that are missing, and those that are forbidden. An alarm means a wanted kind if it can."""
     must = set(case["must"].split())
     others = {alarm.kinds[0] for alarm in alarms if must.isdisjoint(alarm.kinds)}
     missing = must - {kind for alarm in alarms for kind in alarm.kinds}

@@ -19,21 +19,23 @@ SEEDS = {"tuning": 1, "reporting": 2}
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
 SLOW_INTERVAL_S = 30
 
-_CLUSTERS = {"faults": 12, "slow": 2, "healthy": 4, "live": 3}
+_CLUSTERS = {"faults": 10, "slow": 2, "healthy": 4, "live": 3}
 _FAULTS_OF_A_KIND = 2  # in one cluster, so that merging two separate faults costs a miss
-_ONSETS_S = (20 * MINUTE_S, 35 * MINUTE_S)
+_FAULTY_S = 75 * MINUTE_S
+_ONSETS_S = (10 * MINUTE_S, 20 * MINUTE_S)
 _DURATIONS_S = (15 * MINUTE_S, 50 * MINUTE_S)  # on both sides of the rules' longest hold
-_LIVE_ONSETS_S = (15 * MINUTE_S, 17 * MINUTE_S)
-_LIVE_FOR_S = 8 * MINUTE_S
+_LIVE_ONSETS_S = (10 * MINUTE_S, 12 * MINUTE_S)
+_LIVE_FOR_S = 7 * MINUTE_S
 _SLOW_ONSETS_S = (DAY_S, 1.5 * DAY_S)
 _SLOW_FAULTS = 4
-_HEALTHY_GPUS, _HEALTHY_S = 128, 2 * DAY_S
+_HEALTHY_GPUS, _HEALTHY_S = 512, 12 * HOUR_S
+_HEALTHY_SHARE_WHEN_COARSE = 0.25  # the target for false pages is at 1 s
 _LEAKS = ("gpu_memory_pressure", "host_memory_pressure")
 # How many nodes a fault's job spans, or a shared cause strikes, and how often.
-_JOB_NODES = {1: 0.5, 2: 0.3, 4: 0.15, 8: 0.05}
-_SHARED_NODES = {2: 0.25, 4: 0.45, 8: 0.2, 20: 0.1}
+_JOB_NODES = {1: 0.55, 2: 0.3, 4: 0.11, 8: 0.04}
+_SHARED_NODES = {2: 0.3, 4: 0.47, 8: 0.15, 20: 0.08}
 # What the clusters lack, in turn.
-_LACKS = (None, "profiling", "clock_flags", "psi", None, None)
+_LACKS = (None, "profiling", "clock_flags", "psi", None)
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,10 @@ def _trial(part: Part, number: int, seed: int, faults: list[Fault], interval_s: 
         profiling=lacks != "profiling",
         imperfect=True,
     )
+    healthy_s = _HEALTHY_S * size * (1 if interval_s == 1 else _HEALTHY_SHARE_WHEN_COARSE)
     ends_s = [fault.start_s + (fault.duration_s or 0) + GRACE_S for fault in faults]
-    seconds = MINUTE_S * math.ceil(max(ends_s, default=_HEALTHY_S * size) / MINUTE_S)
+    seconds = MINUTE_S * math.ceil(max(ends_s, default=healthy_s) / MINUTE_S)
+    if part == "faults":
+        seconds = _FAULTY_S
     live_s = (_LIVE_ONSETS_S[0], _LIVE_ONSETS_S[0] + _LIVE_FOR_S) if part == "live" else None
     return Trial(part, scenario, seconds, live_s)

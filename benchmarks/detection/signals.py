@@ -79,7 +79,8 @@ def _xid(*codes: int) -> pl.Expr:
 
 
 _PAGING = (
-    "thermal_throttling", "clock_slowdown", "gpu_memory_pressure", "host_memory_pressure", "hardware_fault", "hang",
+    "thermal_throttling", "clock_slowdown", "gpu_memory_pressure", "host_memory_pressure", "hardware_fault",
+    "hang",
 )  # fmt: skip
 _HEAT = ("thermal_throttling", "hardware_fault")
 _THROTTLE = ("thermal_throttling", "clock_slowdown")
@@ -121,14 +122,16 @@ SIGNALS = {
     "working_set_pct": Signal(_JOB, _percent("memory_working_set_bytes", "memory_limit_bytes"), _HOST_MEMORY,
                               (70, 75, 80, 90, 95)),
     "utilization_pct": Signal(_GPU, pl.col("utilization_pct"), _IDLE, below=True),
-    "allocated_utilization_pct": Signal(_GPU, _in_job(pl.col("utilization_pct")), _IDLE, (0.5, 10), below=True),
+    "allocated_utilization_pct": Signal(_GPU, _in_job(pl.col("utilization_pct")), _IDLE, (0.5, 10),
+                                        below=True),
     "xid_gauge": Signal("events", _xid(), _XID, (0,), lasts_s=_FOR_EVER_S),
     "listed_xid": Signal("events", _xid(48, 62, 64, 74, 79, 94, 95, 119, 120), _XID, (0,), lasts_s=600),
     "iowait_pct_5m": Signal(_HOST, _mean("cpu_iowait_pct", 300), _IO, (2, 5, 10, 20, 30)),
     "disk_queue_5m": Signal(_HOST, _mean("disk_queue_length", 300), _IO, (5, 10, 30, 100)),
     "io_pressure_full_pct_1m": Signal(_HOST, _mean("io_pressure_full_pct", 60), _IO, _STALLS),
     "cpu_busy_pct_5m": Signal(_HOST, _mean("cpu_busy_pct", 300), _CPU, (60, 80, 90)),
-    "load_per_core": Signal(_HOST, _mean(pl.col("running_task_count") / pl.col("cpu_count"), 60), _CPU, (1, 2, 3)),
+    "load_per_core": Signal(_HOST, _mean(pl.col("running_task_count") / pl.col("cpu_count"), 60), _CPU,
+                            (1, 2, 3)),
     "cpu_throttled_pct_1m": Signal(_JOB, _mean("cpu_throttled_pct", 60), _CPU, _STALLS),
     "down": Signal("up", pl.col("down"), ("telemetry_gap",), (0,)),
     # Peer outliers.
@@ -137,11 +140,13 @@ SIGNALS = {
     "power_from_peers_pct": Signal(_GPU, _from_peers("power_w"), _STRAGGLER, _APART),
     "clock_from_peers_pct": Signal(_GPU, _from_peers("sm_clock_mhz"), _STRAGGLER, _APART),
     # What a site could add for the kinds that no published rule covers, or covers badly.
+    "recent_xid": Signal("events", _xid(), _XID, (0,), lasts_s=600),
     "temperature_c_1m": Signal(_GPU, _mean("temperature_c", 60), _HEAT, (76, 78, 80, 82, 84, 86)),
     "thermal_flag_share_1m": Signal(_GPU, _mean(_flagged(_THERMAL), 60), _THROTTLE, _SHARES),
     "slowdown_flag_share_1m": Signal(_GPU, _mean(_flagged(_BRAKES | ClockReason.HW_SLOWDOWN), 60),
                                      _THROTTLE[::-1], _SHARES),
-    "busy_clock_mhz_1m": Signal(_GPU, _while_busy("sm_clock_mhz"), _SLOW, (700, 1000, 1200, 1400, 1600), below=True),
+    "busy_clock_mhz_1m": Signal(_GPU, _while_busy("sm_clock_mhz"), _SLOW, (700, 1000, 1200, 1400, 1600),
+                                below=True),
     "gpu_memory_left_s": Signal(_GPU, _seconds_left("memory_used_bytes", "memory_total_bytes"), _GPU_MEMORY,
                                 _LEFT_S, below=True),
     "job_memory_left_s": Signal(_JOB, _seconds_left("memory_unreclaimable_bytes", "memory_limit_bytes"),
@@ -163,7 +168,8 @@ SIGNALS = {
     "ib_errors_per_s_1m": Signal(_HOST, _mean("ib_errors_per_s", 60), _NETWORK, (0.1, 1, 10, 100)),
     "tcp_retransmits_per_s_1m": Signal(_HOST, _mean("tcp_retransmits_per_s", 60), _NETWORK,
                                        (10, 30, 100, 300, 1000, 3000)),
-    "corrected_errors_10m": Signal(_GPU, _rise(pl.col("ecc_corrected_count"), 600), _HARDWARE, (2, 10, 100, 1000)),
+    "corrected_errors_10m": Signal(_GPU, _rise(pl.col("ecc_corrected_count"), 600), _HARDWARE,
+                                   (2, 10, 100, 1000)),
     "pcie_lanes_lost": Signal(_GPU, pl.col("pcie_lanes_max") - pl.col("pcie_lanes"), _HARDWARE, (0,)),
     "pcie_replays_5m": Signal(_GPU, _rise(pl.col("pcie_replay_count"), 300), ("anomaly", *_HARDWARE),
                               (10, 100, 1000)),
