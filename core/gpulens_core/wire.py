@@ -69,7 +69,15 @@ class Tick(msgspec.Struct, frozen=True, tag="tick"):
     """Workers write these into their own partitions, so that time passes in the log when nodes are silent."""
 
 
-_DECODER: msgspec.msgpack.Decoder[Message | Tick] = msgspec.msgpack.Decoder(Message | Tick)
+class Learned(msgspec.Struct, frozen=True, tag="learned"):
+    """A worker writes new models into every partition, so that a replay changes model where the run did."""
+
+    models: bytes  # the pipeline reads and checks them
+    partitions: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 1  # that share the budget of findings
+
+
+Payload = Message | Tick | Learned
+_DECODER: msgspec.msgpack.Decoder[Payload] = msgspec.msgpack.Decoder(Payload)
 
 
 def pack_block(table: str, samples: Sequence[Sample]) -> Block:
@@ -89,11 +97,11 @@ def pack_block(table: str, samples: Sequence[Sample]) -> Block:
     )
 
 
-def encode(message: Message | Tick) -> bytes:
+def encode(message: Payload) -> bytes:
     return MAGIC + bytes([VERSION]) + msgspec.msgpack.encode(message)
 
 
-def decode(data: bytes) -> Message | Tick:
+def decode(data: bytes) -> Payload:
     if len(data) > MAX_MESSAGE_BYTES:
         raise MalformedMessage(f"{len(data)} bytes is over the limit of {MAX_MESSAGE_BYTES}")
     if len(data) < 3 or data[:2] != MAGIC:

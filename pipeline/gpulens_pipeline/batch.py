@@ -1,12 +1,13 @@
 """The engine's input, and the range checks that every sample passes first."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
 import polars as pl
 
 from gpulens_core.metrics import METRICS
+from gpulens_core.wire import Learned
 from gpulens_pipeline.stage import Frames
 
 NODE = ["cluster", "node"]
@@ -37,10 +38,12 @@ class Batch:
 
     `clock` has a row per arrival, in order, with the time that the node had reached by then.
     A table may lack any metric, and a table without rows may be left out.
+    Each of `models` applies to the windows that arrivals from its `seq` on close.
     """
 
     clock: pl.DataFrame
     tables: Frames
+    models: Sequence[tuple[int, Learned]] = ()
 
 
 def check_ranges(samples: pl.DataFrame, table: str) -> pl.DataFrame:

@@ -7,11 +7,12 @@ import polars as pl
 from gpulens_core.metrics import METRICS
 from gpulens_core.settings import Settings
 from gpulens_core.tables import SCHEMAS, conform
-from gpulens_detectors import all_rules
+from gpulens_detectors import all_rules, anomaly
 from gpulens_pipeline import episodes, event_time
 from gpulens_pipeline.batch import GPU_KEY, Batch, Mark, check_ranges
 from gpulens_pipeline.features import compute_features
 from gpulens_pipeline.features.history import MEMORY_MS
+from gpulens_pipeline.learning.watch import Watch, quieted
 from gpulens_pipeline.pulses import pulses_of
 from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.verdicts import Verdict, is_news, verdicts_of
@@ -31,11 +32,14 @@ class Output:
 class Engine:
     def __init__(self, settings: Settings, state: Frames | None = None) -> None:
         self._settings = settings
-        self._rules = all_rules(settings.detectors)
+        rules = {rule.name: rule for rule in all_rules(settings.detectors)}
+        self._anomaly = rules.pop(anomaly.NAME)
+        self._rules = [rule for rule in rules.values() if rule.source != "gangs"]
         self._state = dict(state or {})
+        self._watch = Watch(self._anomaly, self._rules, settings.detectors.anomaly, self._state)
 
     def state(self) -> Frames:
-        return {name: frame for name, frame in self._state.items() if frame.height}
+        return {name: frame for name, frame in (self._state | self._watch.state()).items() if frame.height}
 
     def step(self, batch: Batch) -> Output:
         timing, output = self._settings.pipeline, Output()
@@ -57,11 +61,15 @@ class Engine:
             output.pulses = pulses_of(features, self._rules)
 
         sources = {"features": features, "events": _as_symptom_source(placed.get("events", _NOTHING))}
-        for rule in self._rules:
+        for rule in (*self._rules, self._anomaly):
             name = f"episodes.{rule.name}"
-            found = episodes.advance(rule, sources, self._state.get(name, _NOTHING), clocks)
+            saved = self._state.get(name, _NOTHING)
+            if rule is self._anomaly:
+                found = self._watch.advance(features, batch.models, arrivals, saved)
+            else:
+                found = episodes.advance(rule, sources, saved, clocks)
             self._state[name] = episodes.still_open(found)
-            output.verdicts += verdicts_of(rule, found)
+            output.verdicts += map(quieted, verdicts_of(rule, found))
             output.urgent |= is_news(found)
 
         remembered = clocks.filter(pl.col("mark").ne_missing(Mark.FORGET))

@@ -12,8 +12,9 @@ import msgspec
 from gpulens_core.records import MAX_DETAIL_CHARS, Event, EventKind
 from gpulens_core.settings.pipeline import PipelineSettings
 from gpulens_core.transport.base import Record
-from gpulens_core.wire import MalformedMessage, Message, Tick, decode
+from gpulens_core.wire import Learned, MalformedMessage, Message, decode
 from gpulens_pipeline.batch import Mark
+from gpulens_pipeline.learning.record import models_of
 from gpulens_pipeline.nodes import Node
 from gpulens_pipeline.unpack import Arrival
 
@@ -50,11 +51,15 @@ class Intake:
             self.arrived_us = record.arrived_us  # even if earlier: a broker's clock can be set back
             try:
                 message = decode(record.value)
+                if isinstance(message, Learned):
+                    models_of(message)
             except MalformedMessage as error:
                 yield _rejection(record, error)
             else:
-                if not isinstance(message, Tick):
+                if isinstance(message, Message):
                     yield from self._admit(message)
+                elif isinstance(message, Learned):
+                    yield Arrival("", "", record.arrived_us, False, learned=message)
             if self._listened_us // SECOND > second:
                 yield from self._call_roll()
 

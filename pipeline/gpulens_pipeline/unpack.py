@@ -10,7 +10,7 @@ import polars as pl
 from gpulens_core.metrics import METRICS
 from gpulens_core.records import Event, Subject
 from gpulens_core.tables import LABELS, SCHEMAS, TIME
-from gpulens_core.wire import Block
+from gpulens_core.wire import Block, Learned
 from gpulens_pipeline.batch import CLOCK_SCHEMA, Batch, Mark
 
 _NAMES = {table: {metric.id: metric.name for metric in metrics} for table, metrics in METRICS.items()}
@@ -24,6 +24,7 @@ class Arrival(NamedTuple):
     events: Sequence[Event] = ()
     blocks: Sequence[Block] = ()
     mark: Mark = Mark.NONE
+    learned: Learned | None = None  # it comes alone, from no node
 
 
 def to_batch(arrivals: Sequence[Arrival]) -> Batch:
@@ -45,9 +46,11 @@ def to_batch(arrivals: Sequence[Arrival]) -> Batch:
     if events:
         tables["events"] = _events(events)
     origin = clock.select("cluster", "node", "simulated")
-    return Batch(
-        clock.drop("simulated"), {name: rows.hstack(origin[rows["seq"]]) for name, rows in tables.items()}
-    )
+    models = [(seq, arrival.learned) for seq, arrival in enumerate(arrivals) if arrival.learned]
+    if models:
+        clock = clock.filter(~pl.col("seq").is_in([seq for seq, _ in models]))
+    tables = {name: rows.hstack(origin[rows["seq"]]) for name, rows in tables.items()}
+    return Batch(clock.drop("simulated"), tables, models)
 
 
 def _labels(table: str, subjects: Sequence[Subject]) -> list[pl.Series]:

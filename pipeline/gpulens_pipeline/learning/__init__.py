@@ -1,0 +1,1 @@
+"""The learned detector: see docs/runbooks/anomaly.md. Scoring does not import scikit-learn."""

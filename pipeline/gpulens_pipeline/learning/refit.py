@@ -1,0 +1,106 @@
+"""The background work: refit from the store now and then, and hand the newest model to every partition."""
+
+import logging
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import polars as pl
+
+from gpulens_core import wire
+from gpulens_core.settings.anomaly import Anomaly
+from gpulens_core.store import disk
+from gpulens_core.store.layout import Store
+from gpulens_core.store.models import TimedModel, add_model, models_between, take_turn
+from gpulens_core.store.read import scan_files
+from gpulens_core.transport.base import Outgoing, Transport
+from gpulens_pipeline.learning.learn import COLUMNS, learn_from, lessons_of
+from gpulens_pipeline.learning.record import decode_record
+
+log = logging.getLogger(__name__)
+
+MOST_FILES, MOST_ROWS = 500, 100_000
+TURN_S = 600
+_LOOK_S = 60
+
+
+@contextmanager
+def learning(settings: Anomaly, transport: Transport, store: Store) -> Iterator[None]:
+    """Take turns with the other workers while the block runs. Leaving it waits for no fit."""
+    stop = threading.Event()
+
+    def run() -> None:
+        while not stop.wait(min(_LOOK_S, settings.refit_s)):
+            turn(settings, transport, store, datetime.now(UTC))
+
+    if settings.enabled:
+        threading.Thread(target=run, name="learning", daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def turn(settings: Anomaly, transport: Transport, store: Store, now: datetime) -> None:
+    """One worker in each turn refits if that is due, and publishes the newest model. It never raises.
+
+    Publishing at every turn mends whatever lost a model: a crash, a new topic or a damaged snapshot.
+    """
+    turn_s = max(min(TURN_S, round(settings.refit_s)), 1)
+    with _survived("The anomaly model was not handed out"):
+        store.check_present()
+        if not take_turn(store, int(now.timestamp()) // turn_s * turn_s):
+            return
+        newest = _newest(store, now)
+        # Turns do not fall at even steps, so one that comes a little early counts.
+        if newest is None or (now - newest[0]).total_seconds() > settings.refit_s - turn_s / 2:
+            with _survived("The anomaly model was not refitted"):
+                if record := learn_from(
+                    _sample(store, now - timedelta(seconds=settings.history_s), now), settings
+                ):
+                    decode_record(record)  # a model that partitions would refuse must not replace the last
+                    store.check_present()
+                    add_model(store, TimedModel(now, record))
+        if newest := _newest(store, now):
+            partitions = transport.partitions("samples")
+            value = wire.encode(msgspec.structs.replace(newest[1], partitions=partitions))
+            transport.publish("samples", [Outgoing(value, partition=index) for index in range(partitions)])
+
+
+@contextmanager
+def _survived(what: str) -> Iterator[None]:
+    try:
+        yield
+    # The pipeline must outlive anything here, and Polars raises its panics as BaseException.
+    except (Exception, pl.exceptions.PanicException) as error:
+        log.warning("%s, and the next turn tries again. %s: %s", what, type(error).__name__, error)
+
+
+def _newest(store: Store, now: datetime) -> tuple[datetime, wire.Learned] | None:
+    for model in models_between(store, now, now + timedelta(microseconds=1)):
+        try:
+            return model.since, decode_record(model.record)
+        except wire.MalformedMessage as error:
+            log.warning("The stored anomaly model of %s is ignored: %s.", model.since, error)
+    return None
+
+
+def _sample(store: Store, since: datetime, until: datetime) -> pl.DataFrame:
+    """Lessons from an even draw of the period's files, read one at a time."""
+    days = pl.date_range(since.date(), until.date(), eager=True)
+    folders = [store.root / "features" / f"date={day}" for day in days]
+    names = [(folder, name) for folder in folders for name in sorted(disk.names(folder))]
+    chosen = random.Random(0).sample(names, min(len(names), MOST_FILES))
+    lessons = [lessons_of(pl.DataFrame())]
+    for path in (folder / name for folder, name in chosen):
+        try:
+            recent = scan_files([path], "features").filter(pl.col("ts").is_between(since, until))
+            rows = lessons_of(recent.select(COLUMNS).collect())
+        except (pl.exceptions.PolarsError, OSError) as error:
+            log.warning("The anomaly model learns nothing from %s: %s", path, str(error).partition("\n")[0])
+            continue
+        lessons.append(rows.sample(min(rows.height, MOST_ROWS // len(chosen)), seed=len(lessons)))
+    return pl.concat(lessons, rechunk=True)
