@@ -18,6 +18,10 @@ JUDGED = {
         "power is {seen:.0f} W where this work usually draws {expected:.0f} W",
         "Compare its power with the same job's on another node.",
     ),
+    "power_rise_pct": (
+        "power is {seen:+.0f}% against the same work earlier in this run where {expected:+.0f}% is expected",
+        "Ask its user whether the job has changed. If not, test the card under a known load.",
+    ),
     "power_above_peers_pct": (
         "power is {seen:+.0f}% against its job's other GPUs where {expected:+.0f}% is expected",
         "Look for another process on it, and compare its power with its peers' under one load.",
@@ -64,7 +68,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             together_s=TOGETHER_S,
             hold_s=settings.anomaly.hold_s,
             least_windows=4,
-            least_share=0.6,
+            least_share=0.5,
             clear_s=settings.anomaly.clear_s,
             evidence={
                 "cause_known": Figure(pl.lit(False), "first"),

@@ -11,7 +11,7 @@ from gpulens_detectors import all_rules, anomaly
 from gpulens_pipeline import episodes, event_time
 from gpulens_pipeline.batch import GPU_KEY, Batch, Mark, check_ranges
 from gpulens_pipeline.features import compute_features
-from gpulens_pipeline.features.history import MEMORY_MS
+from gpulens_pipeline.forgetting import remembered
 from gpulens_pipeline.learning.watch import Watch, quieted
 from gpulens_pipeline.pulses import pulses_of
 from gpulens_pipeline.stage import Frames
@@ -72,8 +72,8 @@ class Engine:
             output.verdicts += map(quieted, verdicts_of(rule, found))
             output.urgent |= is_news(found)
 
-        remembered = clocks.filter(pl.col("mark").ne_missing(Mark.FORGET))
-        self._state["clocks"] = remembered.select(event_time.CLOCKS_SCHEMA.names())
+        known = clocks.filter(pl.col("mark").ne_missing(Mark.FORGET))
+        self._state["clocks"] = known.select(event_time.CLOCKS_SCHEMA.names())
         return output
 
     def _take_closed(self, table: str, placed: pl.DataFrame | None, clocks: pl.DataFrame) -> pl.DataFrame:
@@ -100,11 +100,7 @@ class Engine:
                 start_us=pl.col("first_ms") * 1000,
                 until_us=pl.col("last_ms") * 1000,
             )
-        if history.height:
-            recent = pl.col("watermark") - pl.col("window") < 2 * MEMORY_MS
-            self._state["history"] = (
-                event_time.with_watermark(history, clocks).filter(recent).drop("watermark")
-            )
+        self._state["history"] = remembered(history, clocks)
         return features
 
 

@@ -8,7 +8,7 @@ from gpulens_core.tables import SCHEMAS, conform
 from gpulens_pipeline.batch import GPU_KEY
 from gpulens_pipeline.learning.fitting import fit
 from gpulens_pipeline.learning.model import score
-from gpulens_pipeline.learning.questions import GPU, GROUP, NEEDED, QUESTIONS, floors_of, prepare
+from gpulens_pipeline.learning.questions import GROUP, NEEDED, QUESTIONS, floors_of, prepare
 from gpulens_pipeline.learning.record import MOST_MODELS, Model, encode_record
 
 _FLAGGED = ("throttled_thermal_pct", "throttled_power_brake_pct", "throttled_hw_slowdown_pct")
@@ -26,13 +26,12 @@ def learn(features: pl.DataFrame, settings: Anomaly) -> bytes | None:
 
 def lessons_of(features: pl.DataFrame) -> pl.DataFrame:
     """The rows to learn from. Take a sample after this step, which compares neighbouring rows."""
-    windows = (
-        conform(features, pl.Schema({name: SCHEMAS["features"][name] for name in COLUMNS}))
-        .with_columns(gpu_key=GPU_KEY.fill_null(""), window=pl.col("ts").dt.epoch("ms"))
-        .sort(*GPU, "window")
-    )
+    windows = conform(
+        features, pl.Schema({name: SCHEMAS["features"][name] for name in COLUMNS})
+    ).with_columns(gpu_key=GPU_KEY.fill_null(""), window=pl.col("ts").dt.epoch("ms"))
     unflagged = windows.select(pl.sum_horizontal(_FLAGGED) == 0).to_series()
-    return prepare(windows, pl.DataFrame()).filter(unflagged).drop_nulls(GROUP)
+    rows, _ = prepare(windows, pl.DataFrame())
+    return rows.filter(unflagged.gather(rows["row"])).drop_nulls(GROUP)
 
 
 def learn_from(lessons: pl.DataFrame, settings: Anomaly) -> bytes | None:

@@ -3,12 +3,12 @@
 import polars as pl
 
 from gpulens_core.tables import conform
-from gpulens_pipeline.batch import NODE, changes
+from gpulens_pipeline.batch import NODE
+from gpulens_pipeline.features.history import History
 from gpulens_pipeline.learning.fitting import Question
+from gpulens_pipeline.learning.own_past import add_power_rise, add_replay_rate
 
-GPU = [*NODE, "gpu_key"]
 GROUP = ["gpu_model", "simulated", "working"]  # each has a model of its own
-LONGEST_STEP_MS = 600_000
 
 _WORKING_PCT, _LOADED_PCT = 15, 50
 _CONTEXT_BYTES = 100 * 2**20
@@ -27,8 +27,10 @@ NEEDED = pl.Schema(
 )
 
 _GAPS = tuple(f"peer_{name}" for name in (*_WORK, "sm_clock_pct"))
+_CHANGES = tuple(f"own_{name}" for name in _WORK)
 QUESTIONS = (
     Question("power_w", (*_WORK, "sm_clock_mhz", "has_context"), lenient=True),
+    Question("power_rise_pct", _CHANGES, lenient=True),
     Question("power_above_peers_pct", _GAPS, lenient=True),
     Question("power_limit_above_peers_pct"),
     Question("temperature_c", ("power_w",), lenient=True),
@@ -41,9 +43,10 @@ QUESTIONS = (
 # A history of few jobs shows less variety than healthy work has, so no spread is taken to be below these.
 # A finding takes about five of them.
 _FLOORS = {
-    **dict.fromkeys((*_WORK, *_GAPS), 3.0),
+    **dict.fromkeys((*_WORK, *_GAPS, *_CHANGES), 3.0),
     "has_context": 0.1,
     "power_above_peers_pct": 4.0,  # chips differ by a few percent
+    "power_rise_pct": 4.0,  # and leak as much more when warm
     "power_limit_above_peers_pct": 1.0,
     "temperature_c": 4.0,  # as do inlets, and places on a board
     "memory_temperature_c": 2.5,
@@ -55,6 +58,7 @@ _FLOOR_SHARES = {
     "sm_clock_mhz": 0.025,
     "memory_clock_mhz": 0.025,  # consumer cards compute a few percent below their top memory clock
 }
+_PREPARED = ["row", *GROUP, "sampled_s", *_FLOORS, *_FLOOR_SHARES]
 
 
 def floors_of(rows: pl.DataFrame) -> dict[str, float]:
@@ -64,11 +68,8 @@ def floors_of(rows: pl.DataFrame) -> dict[str, float]:
     return _FLOORS | {name: share * usual[name] for name, share in _FLOOR_SHARES.items()}
 
 
-def prepare(windows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
-    """The windows' columns for QUESTIONS, row for row. They come in order of GPU and time.
-
-    `earlier` may give a GPU's `window` and `pcie_replay_count` before its first row here.
-    """
+def prepare(windows: pl.DataFrame, saved: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The columns for QUESTIONS, with each window's `row`; and the state to pass as `saved` next time."""
     activity = pl.coalesce("utilization_pct", "engine_active_pct", "sm_active_pct")
     rows = conform(windows, pl.Schema({**NEEDED, "gpu_key": pl.String(), "window": pl.Int64()})).with_columns(
         pl.col("simulated").fill_null(False),
@@ -82,7 +83,10 @@ def prepare(windows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
     follows_heat = pl.when(pl.col("temperature_c").is_not_null()).then(
         pl.col("memory_temperature_c", "fan_pct")
     )
-    return _with_replay_rate(_with_peer_gaps(rows.with_columns(follows_heat)), earlier)
+    history = History(rows.with_columns(follows_heat).with_row_index("row"), saved)
+    add_replay_rate(history)
+    add_power_rise(history, _WORK)
+    return _with_peer_gaps(history.rows()).select(_PREPARED), history.state()
 
 
 def _with_peer_gaps(rows: pl.DataFrame) -> pl.DataFrame:
@@ -104,16 +108,3 @@ def _with_peer_gaps(rows: pl.DataFrame) -> pl.DataFrame:
         power_above_peers_pct=pl.when("working").then(above_pct("power_w")),
         power_limit_above_peers_pct=above_pct("power_limit_w"),
     )
-
-
-def _with_replay_rate(rows: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFrame:
-    counter = ("window", "pcie_replay_count")
-    earlier = conform(earlier, rows.select(*GPU, *counter).schema)
-    rows = rows.join(earlier, on=GPU, how="left", suffix="_earlier", maintain_order="left")
-    step_ms, replays = (
-        pl.col(name) - pl.when(changes(GPU)).then(f"{name}_earlier").otherwise(pl.col(name).shift())
-        for name in counter
-    )
-    # The counter starts again with the driver.
-    known = (replays >= 0) & step_ms.is_between(1, LONGEST_STEP_MS)
-    return rows.with_columns(pcie_replays_per_s=pl.when(known).then(replays / step_ms * 1000))

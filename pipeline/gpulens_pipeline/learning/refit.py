@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import msgspec
 import polars as pl
@@ -22,7 +23,8 @@ from gpulens_pipeline.learning.record import decode_record
 
 log = logging.getLogger(__name__)
 
-MOST_FILES, MOST_ROWS = 500, 100_000
+MOST_STRETCHES, STRETCH_FILES, MOST_LESSONS = 60, 16, 100_000
+_MOST_ROWS_OF_FILE = 15_000
 TURN_S = 600
 _LOOK_S = 60
 
@@ -89,18 +91,24 @@ def _newest(store: Store, now: datetime) -> tuple[datetime, wire.Learned] | None
 
 
 def _sample(store: Store, since: datetime, until: datetime) -> pl.DataFrame:
-    """Lessons from an even draw of the period's files, read one at a time."""
+    """Lessons from an even draw of stretches of the period. A stretch is some commits of one partition."""
     days = pl.date_range(since.date(), until.date(), eager=True)
     folders = [store.root / "features" / f"date={day}" for day in days]
     names = [(folder, name) for folder in folders for name in sorted(disk.names(folder))]
-    chosen = random.Random(0).sample(names, min(len(names), MOST_FILES))
+    starts = range(0, len(names), STRETCH_FILES)
+    chosen = random.Random(0).sample(starts, min(len(starts), MOST_STRETCHES))
     lessons = [lessons_of(pl.DataFrame())]
-    for path in (folder / name for folder, name in chosen):
-        try:
-            recent = scan_files([path], "features").filter(pl.col("ts").is_between(since, until))
-            rows = lessons_of(recent.select(COLUMNS).collect())
-        except (pl.exceptions.PolarsError, OSError) as error:
-            log.warning("The anomaly model learns nothing from %s: %s", path, str(error).partition("\n")[0])
-            continue
-        lessons.append(rows.sample(min(rows.height, MOST_ROWS // len(chosen)), seed=len(lessons)))
+    for start in chosen:
+        files = [_read(folder / name, since, until) for folder, name in names[start : start + STRETCH_FILES]]
+        rows = lessons_of(pl.concat(files, how="diagonal"))
+        lessons.append(rows.sample(min(rows.height, MOST_LESSONS // len(chosen)), seed=start))
     return pl.concat(lessons, rechunk=True)
+
+
+def _read(path: Path, since: datetime, until: datetime) -> pl.DataFrame:
+    rows = scan_files([path], "features").filter(pl.col("ts").is_between(since, until)).select(COLUMNS)
+    try:
+        return rows.head(_MOST_ROWS_OF_FILE).collect()
+    except (pl.exceptions.PolarsError, OSError) as error:
+        log.warning("The anomaly model learns nothing from %s: %s", path, str(error).partition("\n")[0])
+        return pl.DataFrame()

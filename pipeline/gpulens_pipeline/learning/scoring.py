@@ -27,7 +27,7 @@ def _over(rows: pl.DataFrame, model: Model, budget: float) -> pl.DataFrame:
         return pl.DataFrame()
     rows, names = rows.filter(over), [relation.column for relation in relations]
     sizes = np.nan_to_num(np.abs(scores.departures[over]))
-    stood_out = sizes >= np.minimum(sizes.max(axis=1, keepdims=True), threshold / 2)
+    stood_out = sizes >= np.minimum(sizes.max(axis=1, keepdims=True), threshold)
     seen, expected = (
         np.where(stood_out, each, np.nan) for each in (matrix(rows, names), scores.expected[over])
     )

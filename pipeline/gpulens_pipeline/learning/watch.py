@@ -11,8 +11,9 @@ from gpulens_detectors.anomaly import OVER_BUDGET
 from gpulens_detectors.rule import Rule
 from gpulens_pipeline import episodes, event_time
 from gpulens_pipeline.batch import NODE
+from gpulens_pipeline.forgetting import remembered
 from gpulens_pipeline.learning.budget import Budget
-from gpulens_pipeline.learning.questions import GPU, LONGEST_STEP_MS, prepare
+from gpulens_pipeline.learning.questions import prepare
 from gpulens_pipeline.learning.record import models_of
 from gpulens_pipeline.learning.scoring import departures
 from gpulens_pipeline.stage import Frames
@@ -35,13 +36,13 @@ class Watch:
         ]
         saved = state.get("learned")
         self._saved = _Saved() if saved is None else msgspec.json.decode(saved.item(), type=_Saved)
-        self._counters = state.get("learned.counters", _NOTHING)
+        self._history = state.get("learned.history", _NOTHING)
 
     def state(self) -> Frames:
         if self._saved.record is None:
             return {}
         saved = pl.DataFrame({"json": [msgspec.json.encode(self._saved)]})
-        return {"learned": saved, "learned.counters": self._counters}
+        return {"learned": saved, "learned.history": self._history}
 
     def advance(
         self,
@@ -61,15 +62,14 @@ class Watch:
         if features.height and self._settings.enabled:
             windows = features.with_columns(_closing_seq(features, "known", arrivals))
             windows = windows.filter(pl.col("closed_seq") >= in_force[0][0])
-        sources = {"features": self._unexplained(windows, in_force, clocks) if windows.height else _NOTHING}
+        sources = {"features": self._unexplained(windows, in_force) if windows.height else _NOTHING}
+        self._history = remembered(self._history, clocks)
         found = episodes.advance(self._rule, sources, saved, clocks)
         return self._within_budget(found, windows, arrivals, in_force[-1][1]) if windows.height else found
 
-    def _unexplained(
-        self, windows: pl.DataFrame, in_force: Sequence[tuple[int, Learned]], clocks: pl.DataFrame
-    ) -> pl.DataFrame:
-        prepared = prepare(windows, self._counters).with_columns(windows["closed_seq"]).with_row_index("row")
-        self._remember_counters(prepared, clocks)
+    def _unexplained(self, windows: pl.DataFrame, in_force: Sequence[tuple[int, Learned]]) -> pl.DataFrame:
+        prepared, self._history = prepare(windows, self._history)
+        prepared = prepared.with_columns(windows["closed_seq"].gather(prepared["row"]))
         ends = [*(seq for seq, _ in in_force[1:]), 2**62]
         found = [
             rows
@@ -85,12 +85,6 @@ class Watch:
         odd = pl.concat(found)
         explained = windows.select(pl.any_horizontal(self._symptoms).fill_null(False)).to_series()
         return windows[odd["row"]].with_columns(odd.drop("row")).filter(~explained.gather(odd["row"]))
-
-    def _remember_counters(self, prepared: pl.DataFrame, clocks: pl.DataFrame) -> None:
-        latest = prepared.select(*GPU, "window", "pcie_replay_count")
-        counters = pl.concat([self._counters, latest], how="diagonal").unique(GPU, keep="last")
-        recent = pl.col("watermark") - pl.col("window") < 2 * LONGEST_STEP_MS
-        self._counters = event_time.with_watermark(counters, clocks).filter(recent).drop("watermark")
 
     def _within_budget(
         self, found: pl.DataFrame, windows: pl.DataFrame, arrivals: pl.DataFrame, record: Learned
