@@ -9,14 +9,38 @@ from gpulens_producers.simulator.causes import CAUSES
 from gpulens_producers.simulator.demo import HISTORY_S, demo_scenario
 from support.ground_truth import diagnose, explains, mismatches
 
-EVERY_FAULT = tuple(Fault(cause.kind, cause.name, start_s=300, duration_s=660) for cause in CAUSES)
 BARE = {"clock_flags": False, "psi": False}
+# Anomalies need a model that has learned, and a cooler decays for days: the benchmark has both.
+BY_RULE = [cause for cause in CAUSES if cause.kind != "anomaly" and cause.name != "cooling_decay"]
+KIND_OF = {cause.name: cause.kind for cause in CAUSES}
 
 
-@pytest.mark.parametrize(("seed", "options"), [(0, {}), (1, {}), (2, BARE), (3, {"interval_s": 10})])
-def test_each_fault_is_one_finding_that_ends_after_it(seed, options):
-    simulator = Simulator(Scenario(seed, 8 * len(EVERY_FAULT), EVERY_FAULT, **options))
-    findings = diagnose(simulator, 1800)
+def fault(cause, nodes=None, duration_s=660):
+    return Fault(KIND_OF[cause], cause, start_s=300, duration_s=duration_s, nodes=nodes)
+
+
+ON_ONE_NODE = tuple(fault(cause.name) for cause in BY_RULE if cause.nodes == 1 and cause.lasts_s <= 900)
+ON_SEVERAL = (
+    *(fault(cause.name) for cause in BY_RULE if cause.nodes > 1),
+    *(fault(cause, nodes=2) for cause in ("cooling", "disk", "cpu_hog")),
+)
+SLOW = tuple(fault(cause.name, duration_s=cause.lasts_s) for cause in BY_RULE if cause.lasts_s > 900)
+
+
+@pytest.mark.parametrize(
+    ("faults", "seed", "options"),
+    [
+        (ON_ONE_NODE, 0, {}),
+        (ON_ONE_NODE, 1, {}),
+        (ON_ONE_NODE, 2, BARE),
+        (ON_ONE_NODE, 3, {"interval_s": 10}),
+        (ON_SEVERAL, 4, {"interval_s": 5}),
+        (SLOW, 5, {"interval_s": 10}),
+    ],
+)
+def test_each_fault_is_one_finding_that_ends_after_it(faults, seed, options):
+    simulator = Simulator(Scenario(seed, 8 * Scenario.nodes_needed(faults), faults, **options))
+    findings = diagnose(simulator, faults[0].duration_s + 1140)
     assert mismatches(simulator.truth, findings) == []
     for truth in simulator.truth:
         (finding,) = (finding for finding in findings if explains(truth, finding))

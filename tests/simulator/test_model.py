@@ -84,6 +84,7 @@ def test_clusters_share_no_gpu_and_no_run():
 )
 def test_messages_are_valid_ordered_marked_and_in_range(seed, gpus, interval_s, cause, strength):
     fault = Fault(cause.kind, cause.name, start_s=60, duration_s=60, strength=strength)
+    gpus += 8 * (Scenario.nodes_needed([fault]) - 1)
     playing = Simulator(Scenario(seed, gpus, (fault,), interval_s=interval_s))
     messages = [*playing.messages(180), *playing.closing_messages()]
     sequences = {}
@@ -115,7 +116,8 @@ def test_jobs_start_save_and_end():
     assert gpu["run_id"].drop_nulls().n_unique() >= 3
     assert gpu.filter(pl.col("job").is_null())["utilization_pct"].max() == 0
     run = gpu.filter(run_id=gpu["run_id"].drop_nulls().unique(maintain_order=True)[1])
-    assert run["memory_used_bytes"][0] < 2**30 < 60 * 2**30 < run["memory_used_bytes"][100]
+    assert run["memory_used_bytes"][0] < 2**30 < 45 * 2**30 < run["memory_used_bytes"][100]
+    assert run["memory_used_bytes"].max() > 60 * 2**30
     assert 0 < (run["utilization_pct"][100:] == 0).mean() < 0.05
 
 
@@ -145,6 +147,8 @@ def test_poor_cooling_pins_the_temperature_and_costs_clock_and_power(interval_s)
 def test_a_slow_gpu_s_peers_look_busy_and_do_less():
     case = struck("cooling")
     peers = case.gpus.filter(pl.col("gpu") != case.truth.gpus[0])
+    working = case.gpu.filter(DURING, pl.col("utilization_pct") > 0).select("t")  # the job also pauses
+    peers = pl.concat([peers.filter(BEFORE), peers.join(working, on="t")])
     assert mean(peers, "utilization_pct", DURING) > 90
     assert mean(peers, "sm_active_pct", DURING) < 0.8 * mean(peers, "sm_active_pct", BEFORE)
 
@@ -248,7 +252,9 @@ def test_a_killed_agent_says_nothing_and_returns_as_a_new_run():
         (lambda: Fault("io_contention", "tape"), "Choose from: disk, nfs, lustre"),
         (lambda: Fault("io_contention", strength=float("nan")), "strength"),
         (lambda: Fault("io_contention", start_s=-1), "negative"),
-        (lambda: Scenario(gpus=8, faults=(Fault("io_contention"),) * 2), "a node of its own"),
+        (lambda: Scenario(gpus=8, faults=(Fault("io_contention"),) * 2), "need 2 nodes"),
+        (lambda: Scenario(gpus=32, faults=(Fault("io_contention", "shared_nfs"),)), "need 5 nodes"),
+        (lambda: Fault("network_contention", nodes=1), "2 or more nodes"),
         (lambda: Scenario(gpus=10**9), "1 to 200,000"),
         (lambda: Scenario(interval_s=0), "0.01 to 60"),
     ],

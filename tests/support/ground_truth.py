@@ -17,13 +17,14 @@ from gpulens_producers.simulator import Simulator, Truth
 # A finding starts with the window that holds its first symptom.
 _WINDOW = timedelta(seconds=10)
 _OF_THE_NODE = ("telemetry_gap", "host_memory_pressure")
+_OF_NO_JOB = ("agent_killed", "cooling_decay")
 
 
 def diagnose(simulator: Simulator, seconds: float) -> list[dict]:
-    """The findings after that long, with every message arriving as it is sealed."""
+    """The findings after that long, with the messages that have arrived."""
     node, cluster = NodeStage(Settings()), ClusterStage(Settings())
-    messages = enumerate(simulator.messages(seconds))
-    node.consume([Record(0, offset, message.ts, wire.encode(message)) for offset, message in messages])
+    arrivals = enumerate(simulator.arrivals(seconds))
+    node.consume([Record(0, offset, at_us, wire.encode(message)) for offset, (at_us, message) in arrivals])
     summary = node.drain(Stamp("node", 1, simulator.now_us)).summary
     cluster.consume([Record(0, 0, simulator.now_us, summary)])
     tables = cluster.drain(Stamp("cluster", 1, simulator.now_us)).tables
@@ -33,9 +34,10 @@ def diagnose(simulator: Simulator, seconds: float) -> list[dict]:
 def explains(truth: Truth, finding: dict) -> bool:
     """Whether the finding is of the fault's kind, in its place and in its time."""
     return (
-        (finding["kind"], finding["cluster"], finding["node"]) == (truth.kind, truth.cluster, truth.node)
+        (finding["kind"], finding["cluster"]) == (truth.kind, truth.cluster)
+        and set(finding["nodes"]) == set(truth.nodes)
         and (truth.kind in _OF_THE_NODE or set(finding["gpu_uuids"]) == set(truth.gpu_uuids))
-        and (truth.kind == "telemetry_gap" or finding["run_id"] == truth.run_id)
+        and (truth.cause in _OF_NO_JOB or finding["run_id"] in truth.run_ids)
         and finding["start"] >= truth.start - _WINDOW
         and (truth.end is None or finding["start"] <= truth.end)
     )
@@ -48,7 +50,9 @@ def mismatches(truths: Iterable[Truth], findings: list[dict]) -> list[str]:
         found = [finding["id"] for finding in findings if explains(truth, finding)]
         explained.update(found)
         if len(found) != 1:
-            problems.append(f"{len(found)} findings for {truth.cause} on {truth.node}, GPUs {truth.gpus}")
+            problems.append(
+                f"{len(found)} findings for {truth.cause} on {' '.join(truth.nodes)}, GPUs {truth.gpus}"
+            )
     return problems + [
         f"unexplained {finding['severity']} at {finding['start']:%H:%M:%S}: {finding['summary']}"
         for finding in findings

@@ -1,7 +1,7 @@
 """The shapes that the model computes in.
 
-A tick is the time that one step of the model covers. An array has a value per GPU or node, or a row of those for
-each sample of the tick.
+A tick is the time that one step of the model covers. An array has a value per GPU or node, or a row of
+those for each sample of the tick.
 """
 
 import math

@@ -1,10 +1,12 @@
 """The nodes' agents: they turn the model's arrays into wire messages, with no work per sample."""
 
+import copy
 import itertools
 from dataclasses import dataclass, field
 
-import msgspec
 import numpy as np
+from msgspec.structs import force_setattr, replace
+from numpy.typing import NDArray
 
 from gpulens_core.metrics import METRICS
 from gpulens_core.records import Event, Subject
@@ -23,12 +25,22 @@ _IDS = {table: {metric.name: metric.id for metric in metrics} for table, metrics
 class _Rows:
     """The subjects that a node reports in one table, and where their values are in the model's arrays."""
 
-    def __init__(self, subjects: list[Subject], places: list[int], samples: int) -> None:
-        self.subjects = subjects
-        self.places: slice | Index = np.array(places, dtype=np.intp)
-        if places and places[-1] - places[0] == len(places) - 1:
-            self.places = slice(places[0], places[-1] + 1)  # which saves a copy
-        self.subject_index = np.tile(np.arange(len(places), dtype="<u2"), samples).tobytes()
+    def __init__(
+        self, table: str, fields: tuple[int, ...], subjects: list[Subject], places: list[int], samples: int
+    ) -> None:
+        self._places: slice | Index = np.array(places, dtype=np.intp)
+        if places[-1] - places[0] == len(places) - 1:
+            self._places = slice(places[0], places[-1] + 1)  # which saves a copy
+        subject_index = np.tile(np.arange(len(places), dtype="<u2"), samples).tobytes()
+        column = bytes(8 * len(places) * samples)
+        self._blank = Block(table, subjects, subject_index, column, fields, column * len(fields))
+
+    def block(self, times_us: NDArray[np.int64], stack: Floats) -> Block:
+        """A filled copy of the blank. A new Block would check each of its rows again."""
+        block = copy.copy(self._blank)
+        force_setattr(block, "ts", times_us.repeat(len(block.subjects)).tobytes())
+        force_setattr(block, "values", stack[:, :, self._places].tobytes())
+        return block
 
 
 @dataclass
@@ -70,25 +82,20 @@ class Agents:
         levels: Levels,
     ) -> list[Message]:
         for node in self._jobs.changed_nodes:
-            self._refresh(node, times_s[0], levels)
+            self._refresh(node, times_s[0], tables, levels)
         self._jobs.changed_nodes.clear()
         stacks = {table: self._stack(table, columns, len(times_s)) for table, columns in tables.items()}
         if self._scenario.imperfect:
             garble(stacks["gpu_samples"], list(tables["gpu_samples"]), self._rng)
-        fields = {table: tuple(map(_IDS[table].__getitem__, columns)) for table, columns in tables.items()}
         messages = []
         for first in range(0, len(times_s), self._samples):
             part = slice(first, first + self._samples)
             parts = {table: stack[:, part] for table, stack in stacks.items()}
-            messages += self._send(times_s[part], parts, fields, {} if first else events)
+            messages += self._send(times_s[part], parts, {} if first else events)
         return messages
 
     def _send(
-        self,
-        times_s: Floats,
-        stacks: dict[str, Floats],
-        fields: dict[str, tuple[int, ...]],
-        events: dict[int, list[Event]],
+        self, times_s: Floats, stacks: dict[str, Floats], events: dict[int, list[Event]]
     ) -> list[Message]:
         times_us = (self._offsets_us + [self._scenario.micros(time_s) for time_s in times_s.tolist()]).astype(
             "<i8"
@@ -97,18 +104,7 @@ class Agents:
         messages = []
         for node, agent in enumerate(self._agents):
             if agent.run is not None:
-                blocks = [
-                    Block(
-                        table,
-                        rows.subjects,
-                        rows.subject_index,
-                        times_us[node].repeat(len(rows.subjects)).tobytes(),
-                        fields[table],
-                        stacks[table][:, :, rows.places].tobytes(),
-                    )
-                    for table, rows in agent.rows.items()
-                    if rows.subjects
-                ]
+                blocks = [rows.block(times_us[node], stacks[table]) for table, rows in agent.rows.items()]
                 messages.append(self._message(agent, sealed_us, blocks, events.get(node, [])))
         return messages
 
@@ -127,7 +123,7 @@ class Agents:
             sequence=agent.sequence,
             ts=ts + agent.skew_us,
             blocks=blocks,
-            events=[msgspec.structs.replace(event, ts=event.ts + agent.skew_us) for event in events],
+            events=[replace(event, ts=event.ts + agent.skew_us) for event in events],
             boot_id=agent.boot_id,
             simulated=True,
             closing=closing,
@@ -143,7 +139,7 @@ class Agents:
                 layer *= self._job_gpus
         return stack
 
-    def _refresh(self, node: int, now_s: float, levels: Levels) -> None:
+    def _refresh(self, node: int, now_s: float, tables: dict[str, Columns], levels: Levels) -> None:
         """Take in a change of the node's owners or faults."""
         agent, jobs, gpus = self._agents[node], self._jobs, self._layout.nodes.gpus(node)
         if levels["agent_killed"][gpus.start]:
@@ -160,8 +156,13 @@ class Agents:
             self._job_gpus[held] = len(held)
             if owner:
                 cgroups[owner] = held[0]
+        reported = {
+            "gpu_samples": (subjects, present),
+            "host_samples": ([Subject()], [node]),
+            "cgroup_samples": (list(cgroups), list(cgroups.values())),
+        }
         agent.rows = {
-            "gpu_samples": _Rows(subjects, present, self._samples),
-            "host_samples": _Rows([Subject()], [node], self._samples),
-            "cgroup_samples": _Rows(list(cgroups), list(cgroups.values()), self._samples),
+            table: _Rows(table, tuple(_IDS[table][name] for name in tables[table]), *rows, self._samples)
+            for table, rows in reported.items()
+            if rows[0]
         }
