@@ -28,18 +28,18 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 
 
 def _cooling_rule(limits: Faults) -> Rule:
-    excess, warming_s = pl.col("excess_heat_c"), pl.col("warming_s")
-    # `warming_s` counts from when the first 1.5 degrees showed.
-    pace = (excess - 1.5) / warming_s
-    left_s = pl.when((warming_s >= _PACE_KNOWN_S) & (pace > 0)).then(
+    excess, excused, pace = pl.col("excess_heat_c"), pl.col("excused_heat_c"), pl.col("warming_c_per_s")
+    left_s = pl.when((pl.col("warming_s") >= _PACE_KNOWN_S) & (pace > 0)).then(
         pl.col("thermal_margin_c").clip(0) / pace
     )
+    # Its peers may only have got cooler.
+    hotter_than_before = pl.col("gained_heat_c") >= limits.excess_heat_c / 2
     return _warning(
         name="cooling_decay",
-        when=excess >= limits.excess_heat_c,
+        when=(excess - excused >= limits.excess_heat_c) & hotter_than_before,
         hold_s=limits.cooling_hold_s,
         least_share=0.5,
-        recovered=pl.col("bare_excess_c") < limits.excess_heat_c / 4,
+        recovered=excess + excused < limits.excess_heat_c / 3,  # another job is no repair
         ended_by=(EventKind.REBOOT,),
         evidence=figures("last", "excess_heat_c", "temperature_c", "power_w", "thermal_margin_c")
         | {"throttles_in_s": Figure(left_s, "last"), "early_warning": Figure(pl.lit("cooling"), "last")},

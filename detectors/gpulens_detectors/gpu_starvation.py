@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_core.settings.detectors import DetectorSettings, Starvation
 from gpulens_detectors.rule import GPU, GPU_AND_RUN, INFO, WARNING, Evidence, Figure, Rule, figures, phrase
 
 _POOL_PCT = 75  # servers take 80 to 95% of the card for their cache
@@ -13,11 +13,10 @@ _PAUSE_CLEARS = 12
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.starvation
-    proven = (pl.col("cycles") >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
+    slow, proven = pl.col("slowly_sampled"), _is_proven(limits)
     # Slow samples cannot tell a run of luck from a recovery.
-    slow = pl.col("moments") <= 2
-    wait = pl.when(proven).then("recent_wait_pct").otherwise("wait_pct")
-    going_on = (wait >= limits.wait_pct - 5) | slow
+    going_on = (pl.when(proven).then("recent_wait_pct").otherwise("wait_pct") >= limits.wait_pct - 5) | slow
+    counts = proven & (~slow | (pl.col("wait_pct") >= 50))
     unexplained = ~pl.col("harmed") & (pl.col("explained_share") < 0.2)
     bursts = Rule(
         name="bursts",
@@ -25,7 +24,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         headline="GPU starvation",
         when=pl.col("rhythmic") & going_on & unexplained & ~pl.col("serving"),
         # Level 0 opens nothing, but counts toward the start and the cost.
-        severity=pl.when(proven & _is_batch_work()).then(WARNING).when(proven).then(INFO).otherwise(0),
+        severity=pl.when(counts & _is_batch_work()).then(WARNING).when(counts).then(INFO).otherwise(0),
         subject=GPU_AND_RUN,
         group_by="run",
         hold_s=limits.hold_s,
@@ -56,6 +55,16 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         priority=-1,
     )
     return [bursts, unfed]
+
+
+def _is_proven(limits: Starvation) -> pl.Expr:
+    cycles = pl.col("cycles")
+    beyond_doubt = (cycles >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
+    # A few slow samples leave the share of waiting in doubt, but not that a job which kept its GPU busy has
+    # ceased to.
+    used_to_be_fed = pl.col("fed_s") >= (0.3 * pl.col("worked_s")).clip(180)
+    changed = (cycles >= 0.6 * limits.cycles) & (pl.col("rhythm_likely_wait_pct") >= limits.wait_pct - 10)
+    return beyond_doubt | (pl.col("slowly_sampled") & used_to_be_fed & changed)
 
 
 def _is_batch_work() -> pl.Expr:

@@ -18,7 +18,7 @@ def add_host_memory_growth(history: History) -> None:
         if history.has(source, f"{name}_level"):
             add_ramp(history, name, level, capacity, pl.lit(True), owner)
             at_rest = pl.col(f"{name}_flat") & (pl.col("started") | pl.col("run_id").is_null())
-            history.carry(**{f"{name}_rested_s": total(pl.when(at_rest).then(f"{name}_step_s"), "run")})
+            history.carry(**{f"{name}_rested_s": total(pl.when(at_rest).then("sampled_s"), "run")})
         else:
             parts = ("s", "bytes", "steps", "room", "left_s", "rested_s")
             history.add_unknown(*(f"{name}_{part}" for part in parts))

@@ -31,13 +31,13 @@ def add_ramp(
     def add(**parts: pl.Expr) -> None:
         history.add(**{f"{name}_{part}": value for part, value in parts.items()})
 
-    read_ms = pl.when(level.is_not_null()).then("last_ms")
-    history.carry(**{f"{name}_level": latest(level, owner), f"{name}_read_ms": latest(read_ms, owner)})
+    # Memory is taken in blocks, so a step runs from one change to the next.
+    history.carry(**{f"{name}_level": latest(level, owner)})
     step_s, rise, rate, trend = column("step_s"), column("rise"), column("rate"), column("trend")
-    add(
-        step_s=(read_ms - before(f"{name}_read_ms", owner)) / 1000,
-        rise=level - before(f"{name}_level", owner),
-    )
+    add(rise=(level - before(f"{name}_level", owner)).replace(0, None))
+    changed_ms = pl.when(rise.is_not_null()).then("last_ms")
+    history.carry(**{f"{name}_changed_ms": latest(changed_ms, owner)})
+    add(step_s=(changed_ms - before(f"{name}_changed_ms", owner)) / 1000)
     dropped = rise < -_DROP_SHARE * capacity
     leapt = rise > (_FASTEST_SHARE_PER_S * step_s).clip(LEAP_SHARE) * capacity
     gradual = counted & ~dropped & ~leapt & (step_s <= _LONGEST_GAP_S)
@@ -47,7 +47,7 @@ def add_ramp(
     earlier_trend = (trend - rate * column("news")) / (1 - column("news"))
     add(flat=trend < _SLOWEST_SHARE_PER_S * capacity)
     goes_on = ~column("flat") & (rate <= _KINK * earlier_trend)
-    history.scope(name, pl.col(f"_start_{owner}") | (level.is_not_null() & ~goes_on.fill_null(False)))
+    history.scope(name, pl.col(f"_start_{owner}") | (rise.is_not_null() & ~goes_on.fill_null(False)))
     inside = ~pl.col(f"_start_{name}")
     history.carry(
         **{
@@ -57,7 +57,8 @@ def add_ramp(
         }
     )
     # A buffer that filled and was emptied once will be again, after about as long.
-    history.carry(**{f"{name}_undone_s": peak(pl.when(dropped).then(before(f"{name}_s", owner)), owner)})
+    undone_s = pl.when(dropped & (step_s <= _LONGEST_GAP_S)).then(before(f"{name}_s", owner))
+    history.carry(**{f"{name}_undone_s": peak(undone_s, owner)})
 
     seconds, mean, room = column("s"), column("mean"), column("room")
     add(
