@@ -10,9 +10,11 @@ from gpulens_core import wire
 from gpulens_core.settings.anomaly import Anomaly
 from gpulens_pipeline.learning.learn import learn_from, lessons_of
 from gpulens_pipeline.learning.record import decode_record
-from gpulens_pipeline.learning.refit import MOST_LESSONS, TURN_S
+from gpulens_pipeline.learning.refit import TURN_S
 
 from .deployment import PARTITIONS
+
+_MOST_LESSONS = 100_000
 
 
 class Learner:
@@ -27,7 +29,7 @@ class Learner:
         lessons = lessons.with_columns(lot=self._rng.random(lessons.height), seen_s=now_s)
         lessons = pl.concat([self._lessons, lessons], how="diagonal_relaxed")
         recent = lessons.filter(pl.col("seen_s") > now_s - self._settings.history_s)
-        self._lessons = recent.sort("lot").head(MOST_LESSONS).rechunk()
+        self._lessons = recent.sort("lot").head(_MOST_LESSONS).rechunk()
 
     def refit(self, now_s: float) -> bytes | None:
         """A record for every partition, if one is due and there is enough to learn from."""
