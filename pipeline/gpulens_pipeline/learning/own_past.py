@@ -7,7 +7,7 @@ import polars as pl
 from gpulens_pipeline.features.history import History, before, keep, total
 
 _LONGEST_STEP_MS = 600_000
-_STEADY_PCT = 80
+_STEADY_PCT, _STEADY_SHARE = 80, 0.85
 # A run's yardstick is this stretch of its first steady work. It then stands still, so a fault cannot move it.
 _SETTLED_S, _MEASURED_S = 30, 150
 _SAME_WORK_POINTS = 7
@@ -32,6 +32,7 @@ def add_power_rise(history: History, work: Sequence[str]) -> None:
 
     steady = (pl.col("activity_pct") >= _STEADY_PCT) & pl.col("run_id").is_not_null()
     history.carry(steady_s=total(pl.when(steady).then("sampled_s"), "program"))
+    history.carry(begun_s=total(pl.when(pl.col("steady_s") > 0).then("sampled_s"), "program"))
     early = steady & pl.col("steady_s").is_between(_SETTLED_S, _MEASURED_S, closed="right")
     compared = (*work, "sm_clock_mhz", "power_w")
     history.carry(
@@ -56,4 +57,8 @@ def add_power_rise(history: History, work: Sequence[str]) -> None:
     unexplained = (rise_pct("sm_clock_mhz").fill_null(0) < _SAME_CLOCK_PCT) & (
         rise_pct("power_w") > -_FALL_PCT
     )
-    history.add(power_rise_pct=pl.when(steady, same_work, unexplained).then(rise_pct("power_w")))
+    # Of work that comes in bursts, the windows that look steady are luck.
+    mostly_steady = pl.col("steady_s") >= _STEADY_SHARE * pl.col("begun_s")
+    history.add(
+        power_rise_pct=pl.when(steady, mostly_steady, same_work, unexplained).then(rise_pct("power_w"))
+    )

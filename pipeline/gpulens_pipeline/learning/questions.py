@@ -48,7 +48,7 @@ _FLOORS = {
     "power_above_peers_pct": 4.0,  # chips differ by a few percent
     "power_rise_pct": 4.0,  # and leak as much more when warm
     "power_limit_above_peers_pct": 1.0,
-    "temperature_c": 4.0,  # as do inlets, and places on a board
+    "temperature_c": 5.0,  # as do inlets, and places on a board
     "memory_temperature_c": 2.5,
     "fan_pct": 6.0,
     "pcie_replays_per_s": 2 / 60,  # DCGM's health check allows 8 a minute

@@ -24,7 +24,7 @@ from gpulens_pipeline.learning.record import decode_record
 log = logging.getLogger(__name__)
 
 MOST_STRETCHES, STRETCH_FILES, MOST_LESSONS = 60, 16, 100_000
-_MOST_ROWS_OF_FILE = 15_000
+_ROWS_OF_A_FILE = 15_000
 TURN_S = 600
 _LOOK_S = 60
 
@@ -108,7 +108,7 @@ def _sample(store: Store, since: datetime, until: datetime) -> pl.DataFrame:
 def _read(path: Path, since: datetime, until: datetime) -> pl.DataFrame:
     rows = scan_files([path], "features").filter(pl.col("ts").is_between(since, until)).select(COLUMNS)
     try:
-        return rows.head(_MOST_ROWS_OF_FILE).collect()
+        return rows.head(_ROWS_OF_A_FILE).collect()
     except (pl.exceptions.PolarsError, OSError) as error:
         log.warning("The anomaly model learns nothing from %s: %s", path, str(error).partition("\n")[0])
         return pl.DataFrame()
