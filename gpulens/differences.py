@@ -14,7 +14,7 @@ from gpulens_pipeline.replay.run import Replayed
 Changes = Mapping[str, tuple[Any, Any]]  # by key: the present value, and the one tried
 
 
-def _sorted(replayed: Replayed) -> tuple[list[Any], list[Any], list[Any], int]:
+def _outcomes(replayed: Replayed) -> tuple[list[Any], list[Any], list[Any], int]:
     differing = [pair for pair in replayed.pairs if pair.differs]
     return (
         [pair.after for pair in differing if not pair.before],
@@ -25,7 +25,7 @@ def _sorted(replayed: Replayed) -> tuple[list[Any], list[Any], list[Any], int]:
 
 
 def print_json(replayed: Replayed, changes: Changes) -> None:
-    added, removed, changed, unchanged = _sorted(replayed)
+    added, removed, changed, unchanged = _outcomes(replayed)
     options.print_json(
         row_json({"start": replayed.first, "end": replayed.last})
         | {
@@ -44,7 +44,7 @@ def print_json(replayed: Replayed, changes: Changes) -> None:
 
 
 def print_differences(replayed: Replayed, changes: Changes) -> None:
-    added, removed, changed, unchanged = _sorted(replayed)
+    added, removed, changed, unchanged = _outcomes(replayed)
     for title, findings in (("Would come", added), ("Would go", removed)):
         for finding in findings:
             _print_finding(title, finding)

@@ -34,14 +34,14 @@ def print_findings(findings: pl.DataFrame) -> None:
         print_finding(finding)
 
 
-def print_finding(finding: Mapping[str, Any], *, every_node: bool = False) -> None:
+def print_finding(finding: Mapping[str, Any], *, in_full: bool = False) -> None:
     severity = typer.style(
         printable(finding["severity"]).upper(), _COLOURS.get(finding["severity"]), bold=True
     )
     mark = "  (simulated)" if finding["simulated"] else ""
     typer.echo(f"{severity}  {printable(finding['kind'])}  {printable(finding['id'])}{mark}")
     print_wrapped(finding["summary"], "  ")
-    lines = details(finding, every_node=every_node) | {"Next": finding["action"]}
+    lines = details(finding, in_full=in_full) | {"Next": finding["action"]}
     if finding["kind"] in KINDS:  # a newer release may have written it
         lines["Help"] = f"gpulens findings --runbook {finding['kind']}"
     print_labelled(list(lines.items()))

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpulens_core.findings import cost, counted, evidence_of, facts, members, place
+from gpulens_core.findings import cost, counted, evidence_of, facts, members, place, some_of
 
 
-def details(finding: Mapping[str, Any], *, every_node: bool = False) -> dict[str, str]:
+def details(finding: Mapping[str, Any], *, in_full: bool = False) -> dict[str, str]:
     """Its facts by label, with its reach, whose time was lost, and who is to blame."""
     evidence, nodes = evidence_of(finding), members(finding, "node")
     lines = {}
@@ -14,8 +14,10 @@ def details(finding: Mapping[str, Any], *, every_node: bool = False) -> dict[str
         lines[label] = text
         if label == "Where" and len(nodes) > 1:
             lines[label] += _reach(finding)
-            if every_node and ", ".join(nodes) != place(finding):
+            if in_full and ", ".join(nodes) != place(finding):
                 lines["Nodes"] = ", ".join(nodes)
+    if len(jobs := members(finding, "job")) > 1:  # `user` is the owner of only one of them
+        lines["Job"] = ", ".join(jobs) if in_full else some_of(jobs, "jobs")
     if waiting := evidence.get("waiting_gpus"):
         lines["Cost"] += _waiting_share(
             waiting, evidence.get("waiting_gpu_seconds"), finding["lost_gpu_seconds"]

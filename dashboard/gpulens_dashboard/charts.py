@@ -123,6 +123,8 @@ def _value_axis(chart: Chart, unit: str) -> Spec:
     else:
         domain = [0, high * 1.05 or 1]
     axis: Spec = {"minExtent": _Y_AXIS_PX, "maxExtent": _Y_AXIS_PX, "tickCount": 4, "format": ",~r"}
+    if high >= 10_000:  # more digits would push this chart out of line with the others
+        axis["format"] = "~s"
     if unit == "%":
         axis["values"] = [0, 50, 100]
     if unit == "count":

@@ -33,7 +33,7 @@ def heading(finding: Mapping[str, Any]) -> str:
 
 
 def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str]) -> str:
-    lines = details(finding, every_node=True) | {"Next step": finding["action"], "Id": finding["id"]}
+    lines = details(finding, in_full=True) | {"Next step": finding["action"], "Id": finding["id"]}
     kind = finding["kind"]
     link = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
     return (

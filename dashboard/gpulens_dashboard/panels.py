@@ -169,11 +169,24 @@ EARLY_WARNINGS = {
     "cooling": (_TEMPERATURE_BESIDE, _POWER_BESIDE, _CLOCK_BESIDE, _FAN),
     "corrected_errors": (_ERRORS, _REMAPS, _TEMPERATURE, _ACTIVITY),
 }
+# By what an anomaly's evidence says stood out.
+STOOD_OUT = {
+    "power_w": _POWER,
+    "power_above_peers_pct": _POWER_BESIDE,
+    "power_limit_above_peers_pct": _beside_others("Power limit", "power_limit_w"),
+    "temperature_c": _TEMPERATURE,
+    "memory_temperature_c": _TEMPERATURE,
+    "fan_pct": _FAN,
+    "memory_clock_mhz": Panel("Memory clock", {"memory_clock_mhz": "Clock"}),
+    "pcie_replays_per_s": Panel("PCIe replays so far", {"pcie_replay_count": "Replays"}),
+}
 
 
 def panels_of(finding: Mapping[str, Any]) -> tuple[Panel, ...]:
     evidence = evidence_of(finding)
     panels = EARLY_WARNINGS.get(evidence.get("early_warning", "")) or BY_KIND.get(finding["kind"], OVERVIEW)
+    if finding["kind"] == "anomaly" and (oddest := STOOD_OUT.get(evidence.get("oddest", ""))):
+        return (oddest, *(panel for panel in panels if panel.title != oddest.title))
     if evidence.get("waiting_gpus") and _SLACK_BESIDE not in panels:
         return (*panels, _SLACK_BESIDE)
     return panels

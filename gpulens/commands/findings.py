@@ -55,7 +55,7 @@ def findings(
         if as_json:
             display.print_json_list([finding_with_runbook(finding)])
         else:
-            display.print_finding(finding, every_node=True)
+            display.print_finding(finding, in_full=True)
             display.print_evidence(finding)
         return
     every = read(opened, "findings")

@@ -14,7 +14,7 @@ from gpulens_core.errors import UserError
 from gpulens_core.settings import load_settings
 
 if TYPE_CHECKING:
-    from gpulens_pipeline.replay.run import Period
+    from gpulens_pipeline.replay.period import Period
 
 Set = Annotated[
     list[str] | None,
@@ -76,7 +76,7 @@ def _assignment(text: str) -> tuple[str, object]:
 
 def _period(since: str | None, until: str | None, warm_up: str, cluster: str | None) -> "Period":
     from gpulens_core.text import as_text
-    from gpulens_pipeline.replay.run import Period
+    from gpulens_pipeline.replay.period import Period
 
     now = datetime.now(UTC)
     period = Period(warm_up=times.length("--warm-up", warm_up), cluster=cluster and as_text(cluster))

@@ -17,8 +17,8 @@ from gpulens_core.transport.base import Record
 from gpulens_pipeline.cluster_stage import ClusterStage
 from gpulens_pipeline.node_stage import NodeStage
 from gpulens_pipeline.replay import slices
+from gpulens_pipeline.replay.period import Period
 from gpulens_pipeline.replay.recordings import recordings
-from gpulens_pipeline.replay.run import Period
 from gpulens_pipeline.stage import Stamp
 from support.logs import HEADER, START, analyze, smi_rows, text
 from support.stages import START_S, message, micros, records, steady

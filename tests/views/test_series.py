@@ -9,9 +9,9 @@ from gpulens_core.metrics.model import unit_of
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard import queries
-from gpulens_dashboard.panels import BY_KIND, EARLY_WARNINGS, OTHERS, OVERVIEW
+from gpulens_dashboard.panels import BY_KIND, EARLY_WARNINGS, OTHERS, OVERVIEW, STOOD_OUT
 from gpulens_dashboard.series import MOST_POINTS, context_span, draw, finding_figure, overlapping_nodes
-from gpulens_detectors import all_rules
+from gpulens_detectors import all_rules, anomaly
 from support.results import at, commit, features, finding
 
 
@@ -26,9 +26,16 @@ def test_the_kinds_that_can_be_asked_for_are_those_that_the_detectors_raise():
 
 @pytest.mark.parametrize("kind", [*KINDS, *EARLY_WARNINGS])
 def test_each_chart_has_real_columns_of_one_unit(kind):
-    for panel in (*(BY_KIND | EARLY_WARNINGS)[kind], *OVERVIEW):
+    for panel in (*(BY_KIND | EARLY_WARNINGS)[kind], *OVERVIEW, *STOOD_OUT.values()):
         assert {column.removeprefix(OTHERS) for column in panel.labels} <= SCHEMAS["features"].keys()
         assert len({unit_of(column) for column in panel.labels}) == 1
+
+
+def test_an_anomaly_leads_with_what_stood_out():
+    assert STOOD_OUT.keys() == anomaly.JUDGED.keys()
+    odd = finding("a", kind="anomaly", evidence='{"oddest": "memory_clock_mhz"}')
+    figure = finding_figure(odd, features([600], power_w=300.0, memory_clock_mhz=900.0).lazy())
+    assert [chart.panel.title for chart in figure.charts] == ["Memory clock", "Power"]
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

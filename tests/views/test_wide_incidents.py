@@ -17,11 +17,13 @@ WIDE = {"nodes": NODES, "gpus": [0, 1], "gpu_uuids": [f"{node}-{gpu}" for node i
 def test_a_list_counts_the_nodes_and_one_finding_names_them(store, cli):
     evidence = json.dumps({"competing_job": "etl", "waiting_gpus": 63, "waiting_gpu_seconds": 5400})
     wide = finding("a", kind="io_contention", evidence=evidence, lost_gpu_seconds=7200.0, **WIDE)
+    wide |= {"job": "a", "user": "owner of a", "jobs": ["a", "b"]}
     commit(store, findings=table("findings", [wide]))
     listed = cli("findings")
     assert "Where  20 nodes (40 GPUs); worst on n1, GPU 0\n" in listed
     assert "2.0 GPU-hours, of which 1.5 GPU-hours (75%) on 63 other GPUs that waited\n" in listed
     assert "Cause  the competing job etl\n" in listed
+    assert "Job    a, b\n" in listed
     assert "n20" not in listed
     assert ", ".join(NODES) in cli("findings", "a")
 

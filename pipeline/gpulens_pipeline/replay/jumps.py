@@ -17,7 +17,7 @@ from gpulens_pipeline.batch import NODE
 from gpulens_pipeline.replay.recordings import Piece, in_handfuls
 
 # In that commit, the node's rows before `cut` came after the jump.
-JUMPS_SCHEMA = pl.Schema({"cluster": pl.String, "node": pl.String, "commit": pl.Int64, "cut": TIME})
+JUMPS_SCHEMA = pl.Schema({"cluster": pl.String(), "node": pl.String(), "commit": pl.Int64(), "cut": TIME})
 
 
 def rows_on_time(pieces: Sequence[Piece]) -> pl.LazyFrame:
