@@ -16,7 +16,7 @@ from gpulens_core.store.layout import Store
 
 FORMAT_VERSION = 1
 _SCRATCH_S = 3600
-_NAME = re.compile(r"([0-9a-f-]+)\.json")
+_NAME = re.compile(r"([0-9]{12}(-[0-9a-f]{8})?|[0-9a-f]{8})\.json")  # a number, a time or an id
 
 T = TypeVar("T")
 

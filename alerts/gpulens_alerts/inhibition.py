@@ -23,6 +23,7 @@ EXPLAINS = {
     "straggler": ("gpu_starvation", "anomaly"),
 }
 _EXPLICABLE = {kind for kinds in EXPLAINS.values() for kind in kinds}
+_MOST_SUSPECTS = 20  # of one kind in one place, or a storm in one huge job would take quadratic time
 _EARLIER_S = 120  # a symptom may show a little before its cause does
 _AFTERMATH_S = 900  # a hardware fault stays open for days, and is not to blame for all of them
 
@@ -43,7 +44,7 @@ class Causes:
             for kind, effects in EXPLAINS.items()
             if effect.kind in effects
             for where in _whereabouts(effect)
-            for cause in self._near.get((effect.cluster, kind, where), ())
+            for cause in self._near.get((effect.cluster, kind, where), [])[-_MOST_SUSPECTS:]
             if _explains(cause, effect)
         )
 

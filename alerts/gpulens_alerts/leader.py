@@ -7,21 +7,25 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpulens_alerts import follower, history, metrics, outbox, wording
-from gpulens_alerts.controls import Controls, Probe
+from gpulens_alerts.controls import Controls, Orders, Probe
 from gpulens_alerts.couriers import Couriers, Result
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.heartbeat import Heartbeat
 from gpulens_alerts.journal import Journal, Writer
 from gpulens_alerts.lease import BEAT_S
 from gpulens_alerts.policy import Policy
-from gpulens_alerts.state import Channel, Entry
+from gpulens_alerts.state import Channel, Entry, digest
 from gpulens_alerts.tracking import track
 from gpulens_core.findings import counted
 from gpulens_core.settings import Settings
+from gpulens_core.settings.receivers import ReceiverSettings
 from gpulens_core.store.read import reading
 from gpulens_core.text import printable
 
 log = logging.getLogger(__name__)
+
+_REST_S_PER_FINDING = 0.001
+_LONGEST_REST_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Leader:
         self._controls = Controls(setup.folder)
         self._heartbeat = Heartbeat(setup.settings, setup.folder.store, now)
         self._reported = len(self._state.log)
+        self._orders, self._review_at = Orders(), 0.0
         if journal.last is None:
             with reading(setup.folder.store):
                 track(self._state, follower.still_open(setup.folder.store), self._settings, now, first=True)
@@ -54,12 +59,14 @@ class Leader:
         state = self._state
         news = follower.since(self._setup.folder.store, state.cursors, now)
         track(state, news, self._settings, now)
+        if news.findings or hurry:
+            self._review_at = 0
         if news.complete:  # until then, what looks open may have ended long ago
             orders = self._controls.orders(now)
-            self._setup.policy.review(state, orders, now, hurry=hurry)
+            if orders != self._orders or not 0 < self._review_at - now <= _LONGEST_REST_S:
+                self._review(orders, now, hurry)
             self._take_up(orders.probes, now)
             self._heartbeat.beat(state, now)
-            metrics.report_findings(state)
         outbox.expire(state, self._settings, now)
         return bool(news.cursors) and not news.complete
 
@@ -82,13 +89,32 @@ class Leader:
         if waiting := len(self._state.outbox):
             log.warning("Left %s in the outbox for the next start.", counted(waiting, "message"))
 
-    def _adopt_receivers(self) -> None:
-        """The settings may have been mended since the last start, so what failed is tried at once."""
+    def _review(self, orders: Orders, now: float, hurry: bool) -> None:
+        """With thousands of findings open it is costly, so while nothing changes it is done less often."""
         state = self._state
-        known = {name: state.channels.get(name, Channel()) for name in self._setup.couriers.receivers}
-        state.channels = {name: replace(channel, failures=0, retry_at=0) for name, channel in known.items()}
+        self._setup.policy.review(state, orders, now, hurry=hurry)
+        metrics.report_findings(state)
+        rest_s = min(len(state.findings) * _REST_S_PER_FINDING, _LONGEST_REST_S)
+        dues = (tracked.due for tracked in state.findings.values() if tracked.due > now)
+        self._orders, self._review_at = orders, min([now + rest_s, *dues])
+
+    def _adopt_receivers(self) -> None:
+        """The settings may have been mended since the last start, so what failed is tried at once.
+
+        A receiver with a new address has not heard of what is firing.
+        """
+        state = self._state
+        before, state.channels = state.channels, {}
+        moved = set()
+        for receiver in self._settings.all_receivers():
+            address = _address(receiver)
+            channel = before.get(receiver.name, Channel(address))
+            if channel.address != address:
+                channel = Channel(address)
+                moved.add(receiver.name)
+            state.channels[receiver.name] = replace(channel, failures=0, retry_at=0)
         for name, told in state.told.items():
-            if told.lost:
+            if told.lost or (told.receiver in moved and name in state.heard):
                 state.told[name] = replace(told, at=0)
 
     def _warn_of_strays(self) -> None:
@@ -128,6 +154,11 @@ class Leader:
         history.prune(folder, now - self._settings.keep_log_s)
         self._controls.tidy(set(state.alerts), now)
         folder.sweep(now)
+
+
+def _address(receiver: ReceiverSettings) -> str:
+    """Passwords can be guessed, so the parts of a URL that hold them are left out."""
+    return digest((receiver.url or "").partition("?")[0].rpartition("@")[2])[:4]
 
 
 def _line(entry: Entry) -> str:

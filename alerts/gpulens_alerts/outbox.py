@@ -29,7 +29,7 @@ def identified(message: Notification, receiver: str, now: float) -> Notification
 
 def take(state: State, receiver: str, now: float) -> Delivery | None:
     """The next to try. One that has failed waits for the back-off, and keeps only its own alert waiting."""
-    _drop_unheard(state, now)
+    _drop_unheard(state, receiver, now)
     channel = state.channels[receiver]
     heads: dict[str, Delivery] = {}
     for delivery in state.outbox.values() if now >= channel.blocked_until else ():
@@ -52,13 +52,14 @@ def settle(
 ) -> None:
     message, channel = delivery.notification, state.channels[delivery.receiver]
     state.channels[delivery.receiver] = _after(channel, error, settings, now)
+    if error is None and message.reason != "heartbeat":
+        _note_heard(state, delivery, now)
     if message.reason in _ROUTINE:
         state.outbox.pop(message.id, None)
         if error and not channel.error:
             _log(state, delivery, "retrying", str(error), now)
     elif error is None:
         state.outbox.pop(message.id, None)
-        _note_heard(state, delivery, now)
         _log(state, delivery, "delivered", None, now)
     elif message.id not in state.outbox:
         pass  # it was given up during the try
@@ -70,14 +71,19 @@ def settle(
 
 def _after(channel: Channel, error: DeliveryError | None, settings: AlertSettings, now: float) -> Channel:
     if error is None:
-        return Channel(delivered=now)
+        return Channel(address=channel.address, delivered=now)
     if not isinstance(error, TryAgain):
         return replace(channel, error=str(error))
     # A receiver that says when to come back needs no guess on top of that.
     wait_s = min(2.0 ** min(channel.failures, 30), settings.retry_s)
     blocked_until = now + max(error.retry_after_s, 1) if error.retry_after_s else 0
-    return Channel(
-        channel.failures + 1, blocked_until or now + wait_s, blocked_until, str(error), channel.delivered
+    retry_at = blocked_until or now + wait_s
+    return replace(
+        channel,
+        failures=channel.failures + 1,
+        retry_at=retry_at,
+        blocked_until=blocked_until,
+        error=str(error),
     )
 
 
@@ -97,10 +103,10 @@ def expire(state: State, settings: AlertSettings, now: float) -> None:
             del state.failed[name]
 
 
-def _drop_unheard(state: State, now: float) -> None:
+def _drop_unheard(state: State, receiver: str, now: float) -> None:
     """An alert of which no firing message got through is not resolved or acknowledged either."""
     reachable = set(state.heard)
-    for delivery in list(state.outbox.values()):
+    for delivery in [each for each in state.outbox.values() if each.receiver == receiver]:
         message, name = delivery.notification, _thread(delivery)
         if message.status == "firing" and message.reason != "acknowledged":
             reachable.add(name)

@@ -69,6 +69,7 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
 class Channel(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a receiver is doing."""
 
+    address: str = ""  # too short a digest to give the address away, but it shows a change
     failures: int = 0  # in a row
     retry_at: float = 0  # for messages that have failed
     blocked_until: float = 0  # for all of them, by its Retry-After

@@ -19,6 +19,8 @@ from gpulens_core.errors import UserError
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import read
 from gpulens_dashboard.server import is_listening
+from support.alerting import live, publish
+from support.http_server import HttpServer
 
 UP = (sys.executable, "-m", "gpulens", "up")
 
@@ -64,8 +66,16 @@ def port() -> int:
         return server.getsockname()[1]
 
 
-def test_the_shortest_demo_stores_its_whole_history_and_a_second_is_another_cluster(tmp_path):
-    first, second = (run_up(tmp_path, "--demo", "--no-dashboard", "--duration", "0") for _ in range(2))
+@pytest.fixture
+def server():
+    with HttpServer() as running:
+        yield running
+
+
+def test_the_shortest_demo_stores_its_whole_history_and_a_second_is_another_cluster(tmp_path, server):
+    (tmp_path / "patient.toml").write_text("[alerts]\nbacklog_wait_s = 600\n")  # for a slow machine
+    flags = ("--no-dashboard", "--duration", "0", "--webhook", server.url, "--config", "patient.toml")
+    first, second = (run_up(tmp_path, "--demo", *flags) for _ in range(2))
     assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
     assert 'as cluster "demo-2"' in second.stdout
     history = pl.col("ts") < pl.col("ts").min().over("cluster") + timedelta(minutes=30)
@@ -81,6 +91,11 @@ def test_the_shortest_demo_stores_its_whole_history_and_a_second_is_another_clus
             cluster == "demo",
             cluster == "demo-2",
         )
+    alerts = [request.json["data"] for request in server.accepted if request.json["data"]["simulated"]]
+    still_open = findings.filter(pl.col("end").is_null(), pl.col("severity") != "info")
+    assert 0 < still_open.height < findings.height
+    assert sorted(each["id"] for alert in alerts for each in alert["findings"]) == sorted(still_open["id"])
+    assert all(alert["title"].endswith("(simulated)") for alert in alerts)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -108,12 +123,21 @@ def test_the_demo_goes_on_live_beside_this_machine_and_stops_cleanly(tmp_path, p
     assert table(tmp_path, "events").filter(kind="node_stopped").height == 8 + 1
 
 
-def test_a_second_up_on_a_store_is_refused_and_the_first_goes_on(tmp_path):
-    with started(tmp_path, "--no-dashboard") as (process, _):
+def test_a_second_up_on_a_store_is_refused_and_the_first_goes_on_counting_findings(tmp_path, port):
+    def metrics():
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as page:
+            return page.read().decode()
+
+    with started(tmp_path, "--no-dashboard", "--metrics", str(port)) as (process, _):
         second = run_up(tmp_path, "--demo", "--no-dashboard", "--duration", "1")
         assert (second.returncode, second.stdout) == (2, "")
         assert "Another `gpulens up`" in second.stderr
+        publish(Store.open(str(tmp_path / "gpulens-store")), [live("a", 0, kind="hang")])
+        wait_for(lambda: 'findings{kind="hang",severity="warning",simulated="false"} 1' in metrics())
         assert process.poll() is None
+    assert not (
+        tmp_path / "gpulens-store/_gpulens/alerts"
+    ).exists()  # or it would keep `gpulens alerts` waiting
 
 
 def test_a_port_in_use_is_refused(tmp_path):
@@ -124,8 +148,10 @@ def test_a_port_in_use_is_refused(tmp_path):
     assert table(tmp_path, "host_samples").is_empty()
 
 
-def test_a_dashboard_that_dies_ends_it_with_everything_committed(tmp_path, port):
-    with started(tmp_path, "--port", str(port)) as (process, _):
+def test_a_dashboard_that_dies_ends_it_with_everything_committed(tmp_path, port, server):
+    publish(Store.create(str(tmp_path / "gpulens-store")), [live("a", 0)])
+    with started(tmp_path, "--port", str(port), "--webhook", server.url) as (process, _):
+        assert server.wait_for(1)[0].json["data"]["url"] == f"http://127.0.0.1:{port}/?finding=a"
         children = psutil.Process(process.pid).children()
         (dashboard,) = (child for child in children if "gpulens_dashboard.child" in child.cmdline())
         dashboard.kill()
