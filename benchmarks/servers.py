@@ -103,17 +103,14 @@ def read_server(path: Path) -> tuple[pl.DataFrame, pl.Series]:
         table = pl.read_parquet(path, glob=False)
     except (pl.exceptions.PolarsError, OSError) as error:
         raise UserError(f"Cannot read {path} as Parquet: {str(error).splitlines()[0]}") from error
-    if (
-        LABEL not in table
-        or not table[LABEL].cast(pl.Float64, strict=False).is_in([0.0, 1.0]).fill_null(False).all()
-    ):
+    if LABEL not in table or not all(label in (False, True) for label in table[LABEL].to_list()):
         raise UserError(f"{path} needs a column `{LABEL}` that is true or false in every row.")
     metrics = table.drop(LABEL).select(pl.selectors.numeric().cast(pl.Float64))
     if not metrics.width:
         raise UserError(f"{path} has no numeric column of metrics.")
     if first_scored(table.height) < FEWEST_ROWS:
         raise UserError(f"{path} has {table.height} rows, and needs at least {4 * FEWEST_ROWS}.")
-    labels = table[LABEL].cast(pl.Float64).cast(pl.Boolean)[first_scored(table.height) :]
+    labels = table[LABEL].cast(pl.Boolean)[first_scored(table.height) :]
     return metrics.select(pl.when(pl.all().is_finite()).then(pl.all())), labels
 
 

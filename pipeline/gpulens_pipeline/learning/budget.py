@@ -3,9 +3,9 @@
 import msgspec
 import polars as pl
 
+from gpulens_core.records import EPOCH_MS
 from gpulens_core.settings.anomaly import Anomaly
 from gpulens_detectors.anomaly import OVER_BUDGET, TOGETHER_S
-from gpulens_pipeline.event_time import EPOCH_MS
 
 _GPU_S_PER_1000_DAYS = 1000 * 86_400
 _REMEMBERED = 256

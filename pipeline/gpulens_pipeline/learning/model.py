@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 # Within these bounds no arithmetic below can overflow or meet a singular matrix, whoever wrote the numbers.
-Number = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
-Scale = Annotated[float, msgspec.Meta(ge=1e-30, le=1e30)]
+LARGEST = 1e30
+Number = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]
+Scale = Annotated[float, msgspec.Meta(ge=1 / LARGEST, le=LARGEST)]
 Loading = Annotated[float, msgspec.Meta(ge=-1e3, le=1e3)]
 
 
@@ -31,8 +32,8 @@ class Relation(msgspec.Struct, frozen=True):
     lenient: bool  # unfamiliar inputs widen the spread
 
     def __post_init__(self) -> None:
-        arrays = (self.centres, self.units, self.weights, self.loadings, *self.loadings)
-        if any(len(array) != len(self.inputs) for array in arrays):
+        arrays = (self.centres, self.units, self.weights, *self.loadings)
+        if {len(self.loadings), *map(len, arrays)} != {len(self.inputs)}:
             raise ValueError("a relation's arrays differ in length")
 
 
@@ -54,12 +55,12 @@ def score(relations: Sequence[Relation], rows: pl.DataFrame) -> Scores:
 
 
 def matrix(rows: pl.DataFrame, columns: Sequence[str]) -> Floats:
-    """Those columns, with NaN for whatever is missing or not finite."""
+    """Those columns, with NaN for whatever is missing or absurdly large."""
     values = np.full((len(columns), rows.height), np.nan)
     for index, name in enumerate(columns):
-        if name in rows:
+        if name in rows and rows[name].dtype.is_numeric():
             values[index] = rows[name].cast(pl.Float64).to_numpy()
-    values[np.isinf(values)] = np.nan
+    values[np.abs(values) > LARGEST] = np.nan
     return values.T
 
 

@@ -10,6 +10,8 @@ from gpulens_pipeline.learning.model import matrix, score
 from gpulens_pipeline.learning.questions import GROUP
 from gpulens_pipeline.learning.record import Model
 
+_MOST = 1e15  # evidence is sent as 64-bit integers, whatever a model says
+
 
 def departures(prepared: pl.DataFrame, models: Sequence[Model], budget: float) -> list[pl.DataFrame]:
     """The `row` of each window over its model's threshold, with the columns that the anomaly rule reads."""
@@ -29,7 +31,8 @@ def _over(rows: pl.DataFrame, model: Model, budget: float) -> pl.DataFrame:
     sizes = np.nan_to_num(np.abs(scores.departures[over]))
     stood_out = sizes >= np.minimum(sizes.max(axis=1, keepdims=True), threshold)
     seen, expected = (
-        np.where(stood_out, each, np.nan) for each in (matrix(rows, names), scores.expected[over])
+        np.where(stood_out, each.clip(-_MOST, _MOST), np.nan)
+        for each in (matrix(rows, names), scores.expected[over])
     )
     place, nothing = {name: index for index, name in enumerate(names)}, np.full(rows.height, np.nan)
     figures = {
@@ -39,7 +42,7 @@ def _over(rows: pl.DataFrame, model: Model, budget: float) -> pl.DataFrame:
     }
     return pl.DataFrame(figures, nan_to_null=True).with_columns(
         row=rows["row"],
-        anomaly_score=scores.total[over],
-        anomaly_threshold=threshold,
+        anomaly_score=scores.total[over].clip(max=_MOST),
+        anomaly_threshold=min(threshold, _MOST / 2),
         oddest=pl.Series(names).gather(sizes.argmax(axis=1)),
     )
