@@ -61,8 +61,11 @@ def load(path: Path, seconds: float = math.inf) -> pl.DataFrame:
     if "phase" in rows and math.isfinite(seconds):
         time, steady = pl.col("timestamp"), rows.filter(phase="steady")
         parts = [rows.filter(pl.col("phase") != "cooldown")]
-        while steady["timestamp"][-1] - rows["timestamp"][0] < seconds:
-            steady = steady.with_columns(2 * time.max().over("index") + 0.1 - time).sort("timestamp", "index")
+        lacking_s = rows["timestamp"][0] + seconds - steady["timestamp"][-1]
+        for _ in range(math.ceil(lacking_s / (steady["timestamp"][-1] - steady["timestamp"][0]))):
+            steady = steady.with_columns(timestamp=2 * time.max().over("index") + 0.1 - time).sort(
+                "timestamp", "index"
+            )
             parts.append(steady)
         rows = pl.concat(parts)
     return rows.with_columns(t=pl.col("timestamp") - pl.min("timestamp")).filter(pl.col("t") < seconds)

@@ -41,8 +41,7 @@ class Prometheus:
         self._spans = {key: _SPANS.to_frame() for key in self._shortest_s}
         self._series = _SERIES.to_frame()
         self._rows: dict[str, list[pl.DataFrame]] = defaultdict(list)
-        self._new_rows = self._done_s = self._newest_s = 0
-        self._began_s: int | None = None
+        self._new_rows = self._began_s = self._done_s = self._newest_s = 0
 
     def feed(self, tables: Mapping[str, pl.DataFrame]) -> None:
         """Take the next samples and events. A table may lack any column but `ts` and `node`."""
@@ -50,6 +49,7 @@ class Prometheus:
             if table in LABELS and rows.height:
                 self._keep(table, rows)
                 if table in ("gpu_samples", "host_samples"):
+                    self._began_s = self._began_s or rows["ts"].dt.epoch("s").sort()[0]
                     self._keep("up", rows.select("node", pl.col("ts").dt.truncate("1s")).unique())
         if self._new_rows >= _CHUNK_ROWS and self._newest_s - self._done_s > 4 * _LAG_S:
             self._evaluate(self._newest_s - _LAG_S)
@@ -85,8 +85,6 @@ class Prometheus:
             job=pl.when(pl.col("run_id").is_not_null()).then(pl.col("run_id").hash()),
         )
         self._rows[source].append(rows)
-        if source != "events" and self._began_s is None:
-            self._began_s = rows.select(pl.min("t")).item()
         self._new_rows += rows.height
         self._newest_s = max(self._newest_s, rows.select(pl.max("t")).item())
 
@@ -115,7 +113,7 @@ class Prometheus:
             if (signal := SIGNALS[key[0]]).source == source:
                 found = new.filter(signal.value).select(
                     "series",
-                    start=pl.col("t").clip(self._began_s or 0),
+                    start=pl.col("t").clip(self._began_s),
                     end=pl.col("t") + int(signal.lasts_s),
                 )
                 self._spans[key] = pl.concat([spans, found])

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from gpulens_producers.simulator import Fault, Scenario
-from gpulens_producers.simulator.causes import CAUSES, KINDS, Cause
+from gpulens_producers.simulator.causes import CAUSES, KINDS, Cause, Fabric
 from gpulens_producers.simulator.scenario import GPUS_PER_NODE
 
 from .scoring import GRACE_S, TIMED_KINDS
@@ -29,7 +29,7 @@ _LIVE_FOR_S = 7 * MINUTE_S
 _SLOW_ONSETS_S = (DAY_S, 1.5 * DAY_S)
 _SLOW_FAULTS = 4
 _HEALTHY_GPUS, _HEALTHY_S = 512, 12 * HOUR_S
-_HEALTHY_SHARE_WHEN_COARSE = 0.25  # the target for false pages is at 1 s
+_HEALTHY_SHARE_WHEN_COARSE = 0.125  # the target for false pages is at 1 s
 _LEAKS = ("gpu_memory_pressure", "host_memory_pressure")
 # How many nodes a fault's job spans, or a shared cause strikes, and how often.
 _JOB_NODES = {1: 0.55, 2: 0.3, 4: 0.11, 8: 0.04}
@@ -91,17 +91,23 @@ def _hands(causes: Sequence[Cause], part: Part, seed: int) -> Iterator[list[Caus
         for kind, deck in decks.items():
             own = [cause for cause in causes if cause.kind == kind]
             for _ in range(_SLOW_FAULTS if part == "slow" else _FAULTS_OF_A_KIND):
-                if all(_clashes(cause, hand) for cause in deck):
+                if not any(_fits(cause, hand) for cause in deck):
                     deck += [own[place] for place in rng.permutation(len(own))]
-                hand.append(next(cause for cause in deck if not _clashes(cause, hand)))
+                hand.append(next(cause for cause in deck if _fits(cause, hand)))
                 deck.remove(hand[-1])
         yield hand
 
 
-def _clashes(cause: Cause, hand: Sequence[Cause]) -> bool:
-    """A cluster has one of each file server and fabric, and two faults on it would be one incident."""
-    shared = cause.fabric or (cause.storage != "disk" and cause.storage)
-    return any(shared in (other.fabric, other.storage) for other in hand if shared)
+def _clash(one: Cause, other: Cause) -> bool:
+    """A cluster has one of each file server and fabric, and two faults of one would be a single incident."""
+    if one.kind == other.kind == "network_contention":
+        # A bad link may be on either fabric, and only another bad link is surely apart from it.
+        return {one.fabric, other.fabric} not in ({None}, {*get_args(Fabric)})
+    return one.storage == other.storage and one.storage in ("nfs", "lustre")
+
+
+def _fits(cause: Cause, hand: Sequence[Cause]) -> bool:
+    return not any(_clash(cause, other) for other in hand)
 
 
 def _fault(cause: Cause, part: Part, rng: np.random.Generator) -> Fault:

@@ -15,7 +15,7 @@ LONGEST_RANGE_S = 600
 COUNTERS = {
     "cpu_busy_pct", "cpu_iowait_pct", "cpu_pressure_pct", "cpu_throttled_pct", "disk_latency_s",
     "disk_queue_length", "ib_errors_per_s", "ib_wait_ticks_per_s", "io_pressure_full_pct", "lustre_latency_s",
-    "major_faults_per_s", "memory_pressure_pct", "nfs_latency_s", "tcp_retransmits_per_s",
+    "major_faults_per_s", "memory_pressure_pct", "network_drops_per_s", "nfs_latency_s", "tcp_retransmits_per_s",
 }  # fmt: skip
 
 
@@ -164,8 +164,9 @@ SIGNALS = {
     "lustre_latency_s_1m": Signal(_HOST, _mean("lustre_latency_s", 60), _IO, _LATENCIES_S),
     "cpu_pressure_pct_1m": Signal(_HOST, _mean("cpu_pressure_pct", 60), _CPU, _STALLS),
     "ib_wait_ticks_per_s_1m": Signal(_HOST, _mean("ib_wait_ticks_per_s", 60), _NETWORK,
-                                     (1e4, 1e5, 1e6, 3e6, 1e7, 3e7, 1e8)),
+                                     (1e7, 3e7, 1e8, 2e8, 4e8, 6e8, 1e9)),
     "ib_errors_per_s_1m": Signal(_HOST, _mean("ib_errors_per_s", 60), _NETWORK, (0.1, 1, 10, 100)),
+    "network_drops_per_s_1m": Signal(_HOST, _mean("network_drops_per_s", 60), _NETWORK, (3, 10, 30, 100)),
     "tcp_retransmits_per_s_1m": Signal(_HOST, _mean("tcp_retransmits_per_s", 60), _NETWORK,
                                        (10, 30, 100, 300, 1000, 3000)),
     "corrected_errors_10m": Signal(_GPU, _rise(pl.col("ecc_corrected_count"), 600), _HARDWARE,
