@@ -18,7 +18,7 @@ _DEFAULT_NODES = 8
 _DAY_S = 86_400
 _LONGEST_S = 366 * _DAY_S
 _SHORTEST_DEFAULT_S = 1800
-_SLOW_INTERVAL_S = 30  # between samples, for a fault that takes days
+_SLOW_INTERVAL_S = 60  # between samples, for a fault that takes days
 
 
 def simulate(

@@ -24,6 +24,8 @@ ON_SEVERAL = (
     *(fault(cause.name) for cause in BY_RULE if cause.nodes > 1),
     *(fault(cause, nodes=2) for cause in ("cooling", "disk", "cpu_hog")),
 )
+# Faults of the network that begin together cannot be told from one, so each is in a cluster of its own.
+IN_THREE = [ON_SEVERAL[first::3] for first in range(3)]
 SLOW = tuple(fault(cause.name, duration_s=cause.lasts_s) for cause in BY_RULE if cause.lasts_s > 900)
 
 
@@ -34,7 +36,7 @@ SLOW = tuple(fault(cause.name, duration_s=cause.lasts_s) for cause in BY_RULE if
         (ON_ONE_NODE, 1, {}),
         (ON_ONE_NODE, 2, BARE),
         (ON_ONE_NODE, 3, {"interval_s": 10}),
-        (ON_SEVERAL, 4, {"interval_s": 5}),
+        *((faults, 4, {"interval_s": 5}) for faults in IN_THREE),
         (SLOW, 5, {"interval_s": 10}),
     ],
 )

@@ -7,10 +7,12 @@ import sys
 import polars as pl
 import pytest
 
+from gpulens.commands.simulate import _duration_s, _scenario
 from gpulens_core import wire
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import read
 from gpulens_core.transport.kafka import KafkaTransport
+from gpulens_producers.simulator.causes import CAUSES
 
 SMALL = ("--gpus", "10", "--duration", "600", "--start", "2026-03-01T12:00:00+01:00")
 
@@ -62,6 +64,19 @@ def test_a_second_run_into_a_store_is_another_cluster(tmp_path):
     ]
 
 
+def test_the_cluster_and_the_duration_grow_to_what_the_faults_need():
+    def defaults(*faults):
+        duration_s = _duration_s(None, faults)
+        scenario = _scenario(0, None, None, duration_s, faults, None)
+        return scenario.nodes, duration_s, scenario.interval_s
+
+    assert defaults() == defaults("hang") == (8, 1800, 1)
+    assert defaults("network_contention", "io_contention:shared_nfs") == (11, 1800, 1)
+    assert defaults("idle_allocation") == (8, 7200, 1)
+    assert defaults("hardware_fault:cooling_decay") == (8, 6 * 86_400, 60)
+    assert defaults(*(f"{cause.kind}:{cause.name}" for cause in CAUSES))[0] > len(CAUSES)
+
+
 def test_it_feeds_a_real_broker(tmp_path, kafka_settings):
     (tmp_path / "settings.toml").write_text(f'[kafka]\ntopic_prefix = "{kafka_settings.topic_prefix}"\n')
     flags = ("--kafka", kafka_settings.bootstrap, "--config", "settings.toml")
@@ -86,6 +101,7 @@ def test_it_feeds_a_real_broker(tmp_path, kafka_settings):
     ("arguments", "message"),
     [
         (("--fault", "fire"), "Choose from: thermal_throttling"),
+        (("--fault", "hang", "--nodes", "1"), "these need 2 nodes"),
         (("--gpus", "8", "--nodes", "1"), "--gpus or --nodes"),
         (("--kafka", "HOST:PORT", "--store", "here"), "--kafka or --store"),
         (("--duration", "nan"), "--duration must be"),

@@ -24,7 +24,8 @@ class Health:
     def copy_delay(self, levels: Levels) -> Floats:
         """What a poor link adds to each cycle, against the kernels' time."""
         slowness = 2.0 ** _halvings(levels) + levels["pcie_replays"] / REPLAYS_PER_S_THAT_HALVE
-        return COPY_TIME * (slowness - 1)
+        delay: Floats = COPY_TIME * (slowness - 1)
+        return delay
 
     def reset(self, gpu: int) -> None:
         self._counts[:, gpu] = 0

@@ -31,7 +31,7 @@ class Network:
         self._link_bytes_per_s = INFINIBAND_BYTES_PER_S * np.where(layout.infiniband, 1, ETHERNET_SHARE)
         self._crowding = rng.lognormal(np.log(0.08), 0.7, len(jobs.slots))  # some routes are always busier
         self._load = Drift(rng, len(jobs.slots), 20, tick_s)
-        self._slowness = np.ones(len(self._nodes))  # as each node's ports see it
+        self._slowness: Floats = np.ones(len(self._nodes))  # as each node's ports see it
 
     def exchange_time(self, levels: Levels) -> Floats:
         """The part that is not hidden, against the kernels' time at the highest clock."""
@@ -41,8 +41,9 @@ class Network:
         struck = (levels["infiniband"] + levels["ethernet"] + bad_link) * slots.spread(np.exp(0.1 * load))
         slowness = np.maximum(usual, struck)
         self._slowness = self._nodes.max(slowness)
-        quiet = self._jobs.traits["fabric_bytes_per_s"] / self._nodes.spread(self._link_bytes_per_s)
-        return quiet * np.maximum(slowness - HIDDEN_SLOWNESS, 0)
+        quiet: Floats = self._jobs.traits["fabric_bytes_per_s"] / self._nodes.spread(self._link_bytes_per_s)
+        exposed: Floats = np.maximum(slowness - HIDDEN_SLOWNESS, 0)
+        return quiet * exposed
 
     def step(self, phases: Phases, activity: Activity, levels: Levels, hosts: Columns) -> Columns:
         """Adds to the traffic of storage, which is in `hosts`."""
