@@ -1,15 +1,19 @@
 """Both stages over recorded data, with no transport between them."""
 
+from collections.abc import Iterable
+
 import msgspec
 import polars as pl
 
 from gpulens_core.settings import Settings
+from gpulens_core.store.models import TimedModel
 from gpulens_core.tables import LABELS, SCHEMAS, TIME, conform
 from gpulens_pipeline.batch import CLOCK_SCHEMA, NODE, Batch, Mark
 from gpulens_pipeline.cluster_stage import ClusterStage
 from gpulens_pipeline.engine import Engine
 from gpulens_pipeline.event_time import closed_until
 from gpulens_pipeline.gangs import CLOCKS, Gangs
+from gpulens_pipeline.learning.timetable import Timetable
 from gpulens_pipeline.stage import Frames, Stamp
 from gpulens_pipeline.summary import Summary
 from gpulens_pipeline.usage import Usage, usage_of
@@ -20,7 +24,12 @@ _STILL_THERE_MS = 90_000
 
 
 class Diagnosis:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, models: Iterable[TimedModel] = ()) -> None:
+        """Each of the learned `models` applies to the windows that close from its time on.
+
+        `gpulens_core.store.models.models_between` gives a store's. With none, there is no `anomaly`.
+        """
+        self._timetable = Timetable(models)
         self._settings = settings
         self._engine = Engine(settings)
         self._gangs = Gangs(settings)
@@ -51,7 +60,8 @@ class Diagnosis:
             table: rows.join(clock, on=moment, maintain_order="left").drop("clock_ms")
             for table, rows in tables.items()
         }
-        return self._step(Batch(conform(clock.with_columns(mark=int(Mark.NONE)), CLOCK_SCHEMA), numbered))
+        clock = conform(clock.with_columns(mark=int(Mark.NONE)), CLOCK_SCHEMA)
+        return self._step(Batch(clock, numbered, self._timetable.due(clock)))
 
     def finish(self, revision: int) -> Frames:
         """The last features, and all findings and jobs. The end of the data is no gap."""

@@ -20,6 +20,7 @@ from gpulens_core.store.read import scan_files
 from gpulens_core.transport.base import Outgoing, Transport
 from gpulens_pipeline.learning.learn import COLUMNS, learn_from, lessons_of
 from gpulens_pipeline.learning.record import decode_record
+from gpulens_pipeline.learning.timetable import usable
 
 log = logging.getLogger(__name__)
 
@@ -83,10 +84,8 @@ def _survived(what: str) -> Iterator[None]:
 
 def _newest(store: Store, now: datetime) -> tuple[datetime, wire.Learned] | None:
     for model in models_between(store, now, now + timedelta(microseconds=1)):
-        try:
-            return model.since, decode_record(model.record)
-        except wire.MalformedMessage as error:
-            log.warning("The stored anomaly model of %s is ignored: %s.", model.since, error)
+        if record := usable(model):
+            return model.since, record
     return None
 
 
