@@ -83,12 +83,22 @@ class _Shelf(Generic[C]):
     def __init__(self, folder: Folder, kind: type[C]) -> None:
         self._folder, self._kind, self._name = folder, kind, _SHELVES[kind]
         self._read: dict[str, C | None] = {}
+        self._warned = False
 
     def all(self) -> list[C]:
         """Oldest first. Each file is read once."""
-        stems = self._folder.stems(self._name)
+        stems = self._stems()
         self._read = {stem: self._read[stem] if stem in self._read else self._load(stem) for stem in stems}
         return sorted(filter(None, self._read.values()), key=lambda control: control.at)
+
+    def _stems(self) -> list[str]:
+        try:
+            return self._folder.stems(self._name)
+        except PermissionError:  # one user's umask must not stop all alerts
+            if not self._warned:
+                log.error("Passing over %s/%s, which cannot be read.", self._folder.root, self._name)
+            self._warned = True
+            return []
 
     def _load(self, stem: str) -> C | None:
         try:

@@ -38,7 +38,7 @@ class Setup:
 
 
 class Leader:
-    """Any method may raise Overtaken or OSError, after which the object is of no more use."""
+    """A method that writes may raise Overtaken or OSError, after which the object is of no more use."""
 
     def __init__(self, setup: Setup, journal: Journal, now: float) -> None:
         self._setup, self._journal, self._state = setup, journal, journal.state

@@ -9,7 +9,7 @@ from gpulens_core.findings import KINDS, SEVERITIES
 from gpulens_core.monitoring import Counter, Gauge
 
 DELIVERIES = Counter("gpulens_alert_deliveries_total", "Tries and their outcomes.", "receiver", "outcome")
-LEADER = Gauge("gpulens_alerts_leader", "1 if this process does the alerting, 0 if it stands by.")
+LEADER = Gauge("gpulens_alerts_leader", "1 if this process does the alerting, 0 if it stands by or cannot.")
 _OPEN = Gauge("gpulens_open_findings", "Findings that are open.", "kind", "severity", "simulated")
 _WAITING = Gauge("gpulens_alert_outbox_messages", "Messages that wait for a receiver.", "receiver")
 _OLDEST = Gauge("gpulens_alert_outbox_oldest_seconds", "How long the oldest of them has waited.", "receiver")
@@ -37,6 +37,5 @@ def report_outbox(state: State, now: float) -> None:
 
 def stand_by() -> None:
     """Only the leader reports, so that a sum over processes is right."""
-    LEADER.set(0)
     for gauge in (_OPEN, _WAITING, _OLDEST):
         gauge.replace({})

@@ -32,7 +32,6 @@ _LOOK_S = 1.0
 _GOODBYE_S = 5.0
 _STUCK_S = 120.0
 
-
 Work = Callable[[threading.Event], None]
 
 
@@ -84,19 +83,24 @@ class Service:
 
     def look(self, *, hurry: bool = False) -> bool:
         """True if there is more to read at once."""
-        behind = False
+        behind, trouble = False, None
         with self._surviving():
             if leader := self._leader or self._try_to_lead():
                 self._lease.take_lock()
-                behind = leader.look(self._clock(), hurry=hurry)
+                try:
+                    behind = leader.look(self._clock(), hurry=hurry)
+                except OSError as error:  # it only read, so what is in the outbox can still go
+                    trouble = f"No new alert can be raised until the store can be read: {error}."
         self.deliver(self._setup.couriers.results(0))
+        if self._leader:
+            self._say(trouble)
+        metrics.LEADER.set(self._leader is not None and trouble is None)
         return behind
 
     def deliver(self, results: list[Result]) -> None:
         if self._leader:
             with self._surviving():
                 self._leader.deliver(results, self._clock())
-                self._say(None)
 
     def close(self) -> None:
         self._lease.close()
@@ -107,7 +111,6 @@ class Service:
         journal = self._journal = self._journal or Journal(self._setup.folder)
         if self._lease.is_free(journal, self._clock()):
             self._leader, self._journal = Leader(self._setup, journal, self._clock()), None
-            metrics.LEADER.set(1)
         elif journal.last:
             writer = journal.last.writer
             self._say(f"Process {writer.pid} on {writer.host} does this store's alerting. Standing by.")

@@ -3,7 +3,8 @@
 import pytest
 
 from gpulens.commands.resolve import resolve
-from gpulens_alerts import follower
+from gpulens_alerts import follower, metrics
+from gpulens_alerts.notification import TryAgain
 from gpulens_core.monitoring.series import snapshot
 from gpulens_core.store import disk
 from gpulens_core.store.lane import Lane
@@ -102,6 +103,30 @@ def test_a_full_disk_is_waited_out_and_nothing_is_sent_unrecorded(store, chat, c
     assert caplog.text.count("No space left on device") == 1
     process.look(4, 5)
     assert chat.story() == [("new", "a")]
+
+
+def test_what_cannot_be_read_is_waited_for_while_the_outbox_still_drains(store, chat, caplog, monkeypatch):
+    def forbidding(function, name):
+        def call(path):
+            if name in path.parts:
+                raise PermissionError(13, "Permission denied")
+            return function(path)
+
+        return call
+
+    chat.error = TryAgain("HTTP 503")
+    publish(store, [live("a", 0)])
+    process = Process(store, BRISK, chat=chat).look(0)
+    chat.error = None
+    publish(store, [live("b", 0, kind="hang", node="n2")])
+    monkeypatch.setattr(disk, "names", forbidding(disk.names, "silences"))
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "read", forbidding(disk.read, "findings"))
+        process.look(1, 2, 3)
+    assert (chat.story(), snapshot()[metrics.LEADER]) == ([("new", "a")], {(): 0})
+    process.look(4, 5)
+    assert chat.story() == [("new", "a"), ("new", "b")]
+    assert caplog.text.count("Permission denied") == caplog.text.count("silences, which cannot be read") == 1
 
 
 def test_the_heartbeat_stops_while_no_samples_reach_the_store(store, chat):
