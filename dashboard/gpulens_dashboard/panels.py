@@ -172,6 +172,7 @@ EARLY_WARNINGS = {
 # By what an anomaly's evidence says stood out.
 STOOD_OUT = {
     "power_w": _POWER,
+    "power_rise_pct": _POWER,
     "power_above_peers_pct": _POWER_BESIDE,
     "power_limit_above_peers_pct": _beside_others("Power limit", "power_limit_w"),
     "temperature_c": _TEMPERATURE,

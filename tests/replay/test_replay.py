@@ -12,6 +12,7 @@ from gpulens_core.settings import Settings
 from gpulens_core.store.commit import add_tables
 from gpulens_core.store.lane import Draft
 from gpulens_core.store.layout import Store
+from gpulens_core.store.models import TimedModel, add_model
 from gpulens_core.store.read import read
 from gpulens_core.transport.base import Record
 from gpulens_pipeline.cluster_stage import ClusterStage
@@ -20,12 +21,12 @@ from gpulens_pipeline.replay import slices
 from gpulens_pipeline.replay.period import Period
 from gpulens_pipeline.replay.recordings import recordings
 from gpulens_pipeline.stage import Stamp
+from support import fleet
 from support.logs import HEADER, START, analyze, smi_rows, text
 from support.stages import START_S, message, micros, records, steady
 
 COOL = {"utilization_pct": 99, "temperature_c": 60, "sm_clock_mhz": 1800, "clock_reasons": 0}
 HOT = COOL | {"temperature_c": 88, "sm_clock_mhz": 1200, "clock_reasons": 0x20}
-COMMIT_S = 100
 SAME = {"added": [], "removed": [], "changed": []}
 
 
@@ -51,13 +52,13 @@ def contents(store):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
 
 
-def live_store(folder, timeline):
+def live_store(folder, timeline, commit_s=100):
     """As a worker writes it."""
     store, node, cluster = Store.create(str(folder)), NodeStage(Settings()), ClusterStage(Settings())
     lanes = [store.partition_lanes(topic, "live", 1)[0] for topic in ("samples", "summaries")]
-    commits = groupby(records(timeline), key=lambda record: record.arrived_us // (COMMIT_S * 10**6))
+    commits = groupby(records(timeline), key=lambda record: record.arrived_us // (commit_s * 10**6))
     for number, (_, batch) in enumerate(commits, 1):
-        stamp = Stamp("lane", number, micros(number * COMMIT_S))
+        stamp = Stamp("lane", number, micros(number * commit_s))
         node.consume(list(batch))
         drained = node.drain(stamp)
         cluster.consume([Record(0, number, 0, drained.summary)])
@@ -167,6 +168,14 @@ def test_what_a_running_pipeline_has_yet_to_judge_is_no_difference(tmp_path, gpu
     store = live_store(tmp_path, steady(0, 60, values=COOL) + steady(60, 80, values=HOT))
     assert read(store, "findings").is_empty()
     assert outcome(gpulens(store, "replay", "--json")) == SAME | {"unchanged": 0}
+
+
+def test_an_anomaly_is_found_again_with_the_recorded_model(tmp_path, gpulens):
+    odd = fleet.node("n", 500, fleet.from_second(0, memory_clock_mhz=1600))
+    store = live_store(tmp_path, [(0, fleet.toy_record()), *odd], commit_s=1000)
+    add_model(store, TimedModel(datetime.fromtimestamp(START_S, UTC), fleet.toy_record()))
+    assert read(store, "findings")["kind"].to_list() == ["anomaly"]
+    assert outcome(gpulens(store, "replay", "--json")) == SAME | {"unchanged": 1}
 
 
 def test_a_simulation_replays_to_its_own_findings(tmp_path, gpulens):

@@ -11,7 +11,7 @@ from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard import queries
 from gpulens_dashboard.panels import BY_KIND, EARLY_WARNINGS, OTHERS, OVERVIEW, STOOD_OUT
 from gpulens_dashboard.series import MOST_POINTS, context_span, draw, finding_figure, overlapping_nodes
-from gpulens_detectors import all_rules, anomaly
+from gpulens_detectors import all_rules, anomaly, hang, straggler
 from support.results import at, commit, features, finding
 
 
@@ -21,7 +21,8 @@ def only_points(rows):
 
 
 def test_the_kinds_that_can_be_asked_for_are_those_that_the_detectors_raise():
-    assert set(KINDS) == {rule.kind for rule in all_rules(DetectorSettings())}
+    rules = [rule for of in (all_rules, hang.rules, straggler.rules) for rule in of(DetectorSettings())]
+    assert set(KINDS) == {rule.kind for rule in rules}
 
 
 @pytest.mark.parametrize("kind", [*KINDS, *EARLY_WARNINGS])

@@ -11,6 +11,7 @@ from gpulens_core.findings import worst_first
 from gpulens_core.records import EventKind
 from gpulens_core.settings import Settings
 from gpulens_core.store.layout import Store
+from gpulens_core.store.models import models_between
 from gpulens_core.store.read import read, reading
 from gpulens_pipeline.offline import Diagnosis
 from gpulens_pipeline.replay.pairing import Finding, Pair, paired
@@ -82,10 +83,12 @@ def _runs(
     found = recordings(store, *period.read_span)
     # Just after the samples are listed, since a running pipeline goes on to later ones.
     stored = worst_first(read(store, "findings").filter(period.in_cluster)).to_dicts()
+    models = models_between(store, *period.read_span)
     runs: list[dict[str, Finding]] = [{} for _ in each_settings]
     done, total = 0.0, sum(recording.rows for recording in found)
     for recording in found:
-        diagnoses = [Diagnosis(settings) for settings in each_settings]
+        # `analyze` uses no learned model.
+        diagnoses = [Diagnosis(settings, [] if recording.imported else models) for settings in each_settings]
         for tables, share in slices(recording, period.rows_read, each_settings[-1].pipeline):
             replayed.note(tables, live=not recording.imported)
             for diagnosis in diagnoses:
