@@ -17,6 +17,8 @@ from gpulens_pipeline.partition import Partition, Role
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.2
+_LOOK_AGAIN_S = 0.25
+_LOOK_AGAIN_BYTES = 32 * 2**20  # in one turn, so that a backlog stays in the broker
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
 _ALL_CLEAR_S = 60.0
 _TRIES_AT_STOP = 3
@@ -80,10 +82,22 @@ class Consumer:
         metrics.LAG.replace(lags, topic)
 
     def _turn(self) -> None:
+        """Steps add up to seconds, so between two it reads on, and lets an event such as an Xid go first."""
         self._take_in(_POLL_S)
-        if self._role.topic == "samples":
-            self._tick()
-        self._each(lambda partition: partition.work(time.monotonic(), len(self._held)))
+        self._tick()
+        looked_at, room = time.monotonic(), _LOOK_AGAIN_BYTES
+        self._store.check_present()
+        for index in list(self._held):
+            self._apply(self._work, index)
+            if room > 0 and len(self._held) > 1 and time.monotonic() - looked_at >= _LOOK_AGAIN_S:
+                room -= sum(len(record.value) for record in self._take_in(0))
+                self._tick()
+                for pressing in [each for each, partition in self._held.items() if partition.is_pressing]:
+                    self._apply(self._work, pressing)
+                looked_at = time.monotonic()
+
+    def _work(self, partition: Partition) -> None:
+        partition.work(time.monotonic(), len(self._held))
 
     def _wind_up(self) -> None:
         replayable = self._transport.replayable
@@ -106,13 +120,14 @@ class Consumer:
                     raise UserError(f"The last {self._role.topic} are lost. {self._why(error)}") from error
                 time.sleep(_FIRST_RETRY_S)
 
-    def _take_in(self, timeout_s: float) -> bool:
-        """Hand the next records to their partitions, and say whether there were any."""
+    def _take_in(self, timeout_s: float) -> list[Record]:
+        """Hand the next records to their partitions."""
         self._each(Partition.flush)
         subscription = self._subscription = self._subscription or self._transport.subscribe(self._role.topic)
         self._resume(subscription)
         batches: dict[int, list[Record]] = defaultdict(list)
-        for record in subscription.poll(timeout_s):
+        polled = subscription.poll(timeout_s)
+        for record in polled:
             batches[record.partition].append(record)
         self._busy = set(batches)
         for index in self._held.keys() - subscription.assigned():
@@ -120,7 +135,7 @@ class Consumer:
         for index, records in batches.items():
             if index in self._held:
                 self._held[index].gather(records, time.monotonic())
-        return bool(batches)
+        return polled
 
     def _resume(self, subscription: Subscription) -> None:
         """Load and seek the partitions that are newly assigned, or whose commit was lost."""
@@ -141,23 +156,28 @@ class Consumer:
         return self._store.partition_lanes(topic, transport.stream_id(topic), transport.partitions(topic))
 
     def _tick(self) -> None:
-        if self._held and time.monotonic() >= self._tick_at:
+        if self._role.topic == "samples" and self._held and time.monotonic() >= self._tick_at:
             self._transport.publish("samples", [Outgoing(_TICK, partition=index) for index in self._held])
             self._tick_at = time.monotonic() + self._role.settings.tick_interval_s
 
     def _each(self, action: Callable[[Partition], None]) -> None:
         self._store.check_present()
-        for index, partition in list(self._held.items()):
-            try:
-                action(partition)
-            except CommitLost:
-                log.info("Another worker committed to %s first; this one's work is dropped.", partition.label)
-                metrics.COMMITS_LOST.add(1, self._role.topic)
-                del self._held[index]
-                continue
-            if self._subscription and self._reported.get(index) != partition.committed:
-                self._reported[index] = partition.committed
-                self._subscription.report(index, partition.committed)
+        for index in list(self._held):
+            self._apply(action, index)
+
+    def _apply(self, action: Callable[[Partition], None], index: int) -> None:
+        if (partition := self._held.get(index)) is None:
+            return
+        try:
+            action(partition)
+        except CommitLost:
+            log.info("Another worker committed to %s first; this one's work is dropped.", partition.label)
+            metrics.COMMITS_LOST.add(1, self._role.topic)
+            del self._held[index]
+            return
+        if self._subscription and self._reported.get(index) != partition.committed:
+            self._reported[index] = partition.committed
+            self._subscription.report(index, partition.committed)
 
     def _why(self, error: Exception) -> str:
         if isinstance(error, OSError):

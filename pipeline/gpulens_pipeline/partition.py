@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _SUMMARIES_KEPT_WITHOUT_BROKER = 32
 _UNREPLAYED_KEPT = 1000  # commits, by when a message or silence has long closed each node's old windows
 _WINDOW_KEY = ("ts", "cluster", "node", "gpu", "gpu_uuid")
+# As MessagePack spells it. It only sets the order of work, so a false match is harmless.
+_EVENTS_KEY = b"\xa6events"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Partition:
         self._cadence = Cadence(role.settings)
         self._consumed = self._saved
         self._rewound = False  # since the last snapshot, from which no replay leads to this state
+        self._gathered_events = False
         self._pending: _Pending | None = None
         self._outbox = attachments.read_summaries(lane)
 
@@ -78,6 +81,11 @@ class Partition:
     def newest_us(self) -> int:
         """When the latest record that any owner has read arrived, or 0."""
         return self._cursor.newest_us
+
+    @property
+    def is_pressing(self) -> bool:
+        """Whether an event waits for a step, or a finding for its commit."""
+        return self._gathered_events or self._stage.urgent
 
     def is_current(self) -> bool:
         """Whether nobody else has committed since."""
@@ -99,6 +107,7 @@ class Partition:
     def gather(self, records: Sequence[Record], now: float) -> None:
         metrics.count_read(self._role.topic, records, max(self.offset, self.committed))
         self._cursor.add(records)
+        self._gathered_events |= any(_EVENTS_KEY in record.value for record in records)
         self._cadence.gathered(sum(len(record.value) for record in records), now)
 
     def work(self, now: float, partitions: int) -> None:
@@ -135,6 +144,7 @@ class Partition:
         if new:
             self._stage.consume(new)
         self._consumed = self._cursor.offset
+        self._gathered_events = False
         self._cadence.stepped()
 
     def _commit(self, *, save: bool) -> None:
