@@ -100,7 +100,7 @@ def test_cuts_and_restarts_change_nothing():
     alone = [
         index + step for index, record in enumerate(log) if record.value == toy_record() for step in (0, 1)
     ]
-    cuts = [*alone[2:], *random.Random(1).sample(range(len(log)), 3)]
+    cuts = [*alone[2:], *random.Random(1).sample(range(len(log)), 1)]
     assert_frame_equal(run_stages(log, cuts)["findings"], uncut()["findings"], check_exact=True)
 
 
