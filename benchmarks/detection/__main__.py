@@ -12,14 +12,13 @@ from gpulens_producers.simulator.causes import KINDS
 from .markdown import markdown
 from .playing import Played
 from .pool import run_all
-from .report import PARTS, Key, Plan, intervals_of, report, tasks
+from .report import PARTS, Plan, report, simulated, tasks
 from .rules import TUNED_FILE, Tuning
-from .scenarios import SEEDS, trials
+from .scenarios import SEEDS
 from .targets import targets
 from .tuning import Tried, best_rules, try_candidates
 
 INTERVALS_S = (1, 10, 30)
-_HEALTHY_SHARE_IN_TUNING = 0.25  # trying every rule on every sample is what takes the time
 
 
 def main() -> None:
@@ -30,6 +29,8 @@ def main() -> None:
     if not has_corpus and "real" in (options.only or ()):
         parser.error("Set TEST_CORPUS to the folder of public recordings: see docs/development.md")
     parts = options.only or PARTS
+    if options.tune and "faults" not in parts:
+        parser.error("Tuning needs the part with faults.")
     plan = Plan(
         seed=SEEDS["tuning"] if options.tune else options.seeds,
         size=options.size,
@@ -55,23 +56,17 @@ def main() -> None:
 
 
 def _tune(plan: Plan, out: Path, processes: int) -> None:
-    sizes = {"faults": plan.size, "slow": plan.size, "healthy": plan.size * _HEALTHY_SHARE_IN_TUNING}
-    searches = {
-        Key(part, interval_s, trial.name): partial(try_candidates, trial)
-        for part in ("faults", "slow", "healthy")
-        for interval_s in intervals_of(part, Plan(**vars(plan) | {"intervals_s": INTERVALS_S}))
-        for trial in trials(part, plan.seed, interval_s, sizes[part])
-    }
+    searches = {key: partial(try_candidates, trial) for key, trial in simulated(plan) if key.part != "live"}
     tried = run_all(searches, Tried, out / "kept", processes)
     best = {
         period_s: best_rules(
             [each for key, each in tried.items() if key.part == "slow" or key.interval_s == period_s]
         )
-        for period_s in INTERVALS_S
+        for period_s in plan.intervals_s
     }
-    TUNED_FILE.write_bytes(
-        msgspec.json.format(msgspec.json.encode(Tuning(plan.size, best)), indent=1) + b"\n"
-    )
+    parts = sorted({key.part for key in tried})
+    tuning = msgspec.json.encode(Tuning(plan.size, parts, best))
+    TUNED_FILE.write_bytes(msgspec.json.format(tuning, indent=1) + b"\n")
     print(f"Wrote {TUNED_FILE}.")
 
 

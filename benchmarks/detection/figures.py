@@ -11,8 +11,9 @@ from gpulens_core.findings import KINDS
 from gpulens_core.settings import Settings
 from gpulens_producers.simulator import Truth
 
-from .playing import GPULENS, Played, contestant
-from .rules import SCRAPE_S, Rule, rule_sets
+from .playing import GPULENS, Played
+from .rivals import contestant, scrapes_for
+from .rules import SCRAPE_S, Rule
 from .scoring import TIMED_KINDS, Marks, Outcome, mark, pooled, share
 from .signals import SIGNALS
 
@@ -39,8 +40,8 @@ def marks_of(name: str, clusters: Iterable[Played]) -> Marks:
 def accuracy(clusters: Sequence[Played], interval_s: int) -> dict[str, Figures]:
     ours = marks_of(GPULENS, clusters)
     figures = {GPULENS: _accuracy(ours) | _explanations(ours) | {"leaks": _leaks(ours)}}
-    for period_s in dict.fromkeys((interval_s, SCRAPE_S)):
-        for rule_set, rules in rule_sets(period_s).items():
+    for period_s, sets in scrapes_for(interval_s).items():
+        for rule_set, rules in sets.items():
             if contestant(rule_set, SCRAPE_S) in clusters[0].alarms:
                 name, kinds = contestant(rule_set, period_s), _covered(rules)
                 marks = marks_of(name, clusters)

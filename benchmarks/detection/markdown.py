@@ -10,8 +10,10 @@ _LEAK_SPANS_S = ((0, 600), (600, 1200), (1200, 3600))
 
 
 def markdown(report: Figures) -> str:
+    tuning = report["tuning"]
     sections = [
-        f"Seed {report['seed']}, size {report['size']:g}. Rules tuned at size {report['tuning_size']:g}."
+        f"Seeds {report['seed']}, size {report['size']:g}. The rules were tuned at size {tuning.size:g} "
+        f"({', '.join(tuning.parts)}), for scrapes every {' and '.join(map(str, tuning.by_period))} s."
     ]
     if reached := targets(report):
         rows = ((each.target, each.measured, "met" if each.met else "**missed**") for each in reached)

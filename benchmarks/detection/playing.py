@@ -9,11 +9,9 @@ import msgspec
 from gpulens_core.settings import Settings
 from gpulens_producers.simulator import Simulator, Truth
 
-from .alertmanager import alarms_of
 from .deployment import Deployment, alarms_in
 from .learner import Learner
-from .prometheus import Prometheus
-from .rules import SCRAPE_S, rule_sets
+from .rivals import Rivals, Scrapes
 from .scenarios import MINUTE_S, Trial
 from .scoring import Alarm
 
@@ -30,36 +28,22 @@ class Played(msgspec.Struct):
     alarms: dict[str, list[Alarm]]  # by contestant
 
 
-def contestant(rule_set: str, period_s: int) -> str:
-    return f"{rule_set}, every {period_s} s"
-
-
-def play(trial: Trial, with_rules: bool) -> Played:
+def play(trial: Trial, scrapes: Scrapes) -> Played:
     simulator, interval_s = Simulator(trial.scenario), round(trial.scenario.interval_s)
     deployment = Deployment(_SETTINGS, simulator.now_us)
     learner = Learner(_SETTINGS.detectors.anomaly)
-    sets = {period_s: rule_sets(period_s) for period_s in (interval_s, SCRAPE_S) if with_rules}
-    servers = {
-        period_s: Prometheus((rule for rules in each.values() for rule in rules), period_s, interval_s)
-        for period_s, each in sets.items()
-    }
+    rivals = Rivals(scrapes, interval_s)
     for start_s, end_s in steps(trial):
         advance = deployment.live if (start_s, end_s) == trial.live_s else deployment.leap
         stored = advance(simulator.arrivals(end_s - start_s), trial.scenario.micros(end_s))
-        for server in servers.values():
-            server.feed(stored)
+        rivals.feed(stored)
         if "features" in stored and end_s < trial.seconds:
             learner.see(stored["features"], end_s)
             if record := learner.refit(end_s):
                 deployment.publish(record)
         del stored  # before the next step's rows are made
     alarms = {GPULENS: alarms_in(deployment.revisions, when_committed=trial.live_s is not None)}
-    for period_s, server in servers.items():
-        server.finish()
-        alarms |= {
-            contestant(name, period_s): alarms_of(rules, server) for name, rules in sets[period_s].items()
-        }
-    return Played(trial.name, trial.gpu_days, simulator.truth, alarms)
+    return Played(trial.name, trial.gpu_days, simulator.truth, alarms | rivals.alarms())
 
 
 def steps(trial: Trial) -> Iterator[tuple[float, float]]:

@@ -49,7 +49,7 @@ def _sources() -> Iterator[Path]:
     for package in _PACKAGES:
         paths = sorted(Path(import_module(str(package)).__path__[0]).rglob("*"))
         reports = _ONLY_REPORT if package == __package__ else ()
-        yield from (path for path in paths if path.suffix in (".py", ".json") and path.name not in reports)
+        yield from (path for path in paths if path.suffix == ".py" and path.name not in reports)
 
 
 def _digest(task: partial[Any], code: str) -> str:

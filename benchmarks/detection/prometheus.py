@@ -50,7 +50,7 @@ class Prometheus:
                 self._keep(table, rows)
                 if table in ("gpu_samples", "host_samples"):
                     self._began_s = self._began_s or rows["ts"].dt.epoch("s").sort()[0]
-                    self._keep("up", rows.select("node", pl.col("ts").dt.truncate("1s")).unique())
+                    self._keep("up", rows.select("node", pl.col("ts").dt.round("1s")).unique())
         if self._new_rows >= _CHUNK_ROWS and self._newest_s - self._done_s > 4 * _LAG_S:
             self._evaluate(self._newest_s - _LAG_S)
 
@@ -76,7 +76,8 @@ class Prometheus:
         rows = rows.with_columns(series=pl.struct(_LABELS).hash())
         labels = rows.filter(pl.col("series").is_first_distinct()).select(_SERIES.names())
         self._series = pl.concat([self._series, labels]).unique("series")
-        sampled_s = pl.col("ts").dt.epoch("s") // self._interval_s * self._interval_s
+        # To the nearest, or a clock that is a little behind would put a sample a whole interval early.
+        sampled_s = pl.col("ts").dt.round(f"{self._interval_s}s").dt.epoch("s")
         rows = rows.select(
             "series",
             "ts",

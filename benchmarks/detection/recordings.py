@@ -15,12 +15,10 @@ from gpulens_core.tables import LABELS
 from gpulens_pipeline.analyze.run import Request, analyzed
 from gpulens_producers.simulator import Truth
 
-from .alertmanager import alarms_of
 from .deployment import alarms_in
 from .overlays import OVERLAYS, RECORDINGS, lay, load, save
-from .playing import GPULENS, Played, contestant
-from .prometheus import Prometheus
-from .rules import SCRAPE_S, rule_sets
+from .playing import GPULENS, Played
+from .rivals import Rivals, Scrapes
 from .scoring import Alarm
 
 JOB = "recorded-job"
@@ -72,20 +70,20 @@ def breaches(case: dict[str, str], alarms: Sequence[Alarm]) -> tuple[list[str], 
     return sorted(missing), sorted(others if case["never"] == "*" else others & set(case["never"].split()))
 
 
-def play_file(path: Path, with_rules: bool) -> Played:
-    return Played(path.name, 0, [], _alarms([path], None, with_rules))
+def play_file(path: Path, scrapes: Scrapes) -> Played:
+    return Played(path.name, 0, [], _alarms([path], None, scrapes))
 
 
-def play_one_job(folder: Path, shift: str, with_rules: bool) -> Played:
+def play_one_job(folder: Path, shift: str, scrapes: Scrapes) -> Played:
     first, second = (folder / f"{name}.csv" for name in RECORDINGS["pipeline"])
     with tempfile.TemporaryDirectory() as scratch:
         if shift_s := SHIFTS_S[shift]:
             rows, second = load(second), Path(scratch, second.name)
             save(rows.with_columns(pl.col("timestamp") + shift_s), second)
-        return Played(shift, 0, [], _alarms([first, second], JOB, with_rules))
+        return Played(shift, 0, [], _alarms([first, second], JOB, scrapes))
 
 
-def play_laid(folder: Path, laid: Laid, with_rules: bool) -> Played:
+def play_laid(folder: Path, laid: Laid, scrapes: Scrapes) -> Played:
     nodes = {node: load(folder / f"{node}.csv", laid.seconds) for node in RECORDINGS[laid.recording]}
     truths = []
     if laid.overlay:
@@ -100,7 +98,7 @@ def play_laid(folder: Path, laid: Laid, with_rules: bool) -> Played:
         paths = [Path(scratch, f"{node}.csv") for node in nodes]
         for path, rows in zip(paths, nodes.values(), strict=True):
             save(rows, path)
-        return Played(laid.recording, 0, truths, _alarms(paths, JOB, with_rules))
+        return Played(laid.recording, 0, truths, _alarms(paths, JOB, scrapes))
 
 
 def _truth(laid: Laid, name: str, nodes: dict[str, pl.DataFrame]) -> Truth:
@@ -127,19 +125,15 @@ def _truth(laid: Laid, name: str, nodes: dict[str, pl.DataFrame]) -> Truth:
     )
 
 
-def _alarms(paths: Sequence[Path], job: str | None, with_rules: bool) -> dict[str, list[Alarm]]:
+def _alarms(paths: Sequence[Path], job: str | None, scrapes: Scrapes) -> dict[str, list[Alarm]]:
     """The rules read the samples that `analyze` stored, so both have the same readers."""
     with tempfile.TemporaryDirectory() as scratch:
         store = Path(scratch, "store")
-        request = Request([str(path) for path in paths], job=job, store=str(store) if with_rules else None)
+        request = Request([str(path) for path in paths], job=job, store=str(store) if scrapes else None)
         with analyzed(request, Settings()) as analysis:
             alarms = {GPULENS: alarms_in(analysis.findings.to_dicts())}
         files = {table: sorted(store.glob(f"{table}/**/*.parquet")) for table in LABELS}
         tables = {table: pl.read_parquet(each, glob=False) for table, each in files.items() if each}
-    for period_s in (1, SCRAPE_S) if with_rules else ():
-        sets = rule_sets(period_s)
-        server = Prometheus((rule for rules in sets.values() for rule in rules), period_s, 1)
-        server.feed(tables)
-        server.finish()
-        alarms |= {contestant(name, period_s): alarms_of(rules, server) for name, rules in sets.items()}
-    return alarms
+    rivals = Rivals(scrapes, 1)
+    rivals.feed(tables)
+    return alarms | rivals.alarms()

@@ -1,6 +1,6 @@
 """What a run consists of, and the figures of all its parts as one JSON value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,17 +9,14 @@ from typing import NamedTuple
 from . import figures, recordings
 from .figures import Figures
 from .playing import Played, play
+from .rivals import Scrapes, scrapes_for
 from .rules import read_tuning
-from .scenarios import SLOW_INTERVAL_S, Part, trials
+from .scenarios import SLOW_INTERVAL_S, Part, Trial, trials
 from .scoring import mark
 
-PARTS = (
-    "healthy",
-    "live",
-    "slow",
-    "faults",
-    "real",
-)  # the longest tasks first, so that all processes end together
+# The longest tasks come first, so that all processes end together.
+_SIMULATED: tuple[Part, ...] = ("healthy", "live", "slow", "faults")
+PARTS = (*_SIMULATED, "real")
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Plan:
     seed: int
     size: float
     parts: Sequence[str]
-    intervals_s: Sequence[int]
+    intervals_s: Sequence[int]  # rising
     kinds: Sequence[str]
     with_rules: bool
     recordings: Path | None
@@ -42,28 +39,29 @@ class Key(NamedTuple):
         return self.name
 
 
-def intervals_of(part: str, plan: Plan) -> Sequence[int]:
-    return {"slow": [SLOW_INTERVAL_S], "live": [min(plan.intervals_s)]}.get(part, plan.intervals_s)
+def simulated(plan: Plan) -> Iterator[tuple[Key, Trial]]:
+    for part in _SIMULATED:
+        intervals_s = {"slow": [SLOW_INTERVAL_S], "live": plan.intervals_s[:1]}.get(part, plan.intervals_s)
+        for interval_s in intervals_s if part in plan.parts else ():
+            for trial in trials(part, plan.seed, interval_s, plan.size, plan.kinds):
+                yield Key(part, interval_s, trial.name), trial
 
 
 def tasks(plan: Plan) -> dict[Key, partial[Played]]:
-    parts: list[Part] = [part for part in ("healthy", "live", "slow", "faults") if part in plan.parts]
-    found = {
-        Key(part, interval_s, trial.name): partial(play, trial, plan.with_rules)
-        for part in parts
-        for interval_s in intervals_of(part, plan)
-        for trial in trials(part, plan.seed, interval_s, plan.size, plan.kinds)
-    }
+    def scrapes(interval_s: int) -> Scrapes:
+        return scrapes_for(interval_s) if plan.with_rules else {}
+
+    found = {key: partial(play, trial, scrapes(key.interval_s)) for key, trial in simulated(plan)}
     if folder := plan.recordings:
         for case in recordings.cases(folder):
             found[Key("case", 0, case["file"])] = partial(
-                recordings.play_file, folder / case["file"], plan.with_rules
+                recordings.play_file, folder / case["file"], scrapes(1)
             )
         for shift in recordings.SHIFTS_S:
-            found[Key("one job", 0, shift)] = partial(recordings.play_one_job, folder, shift, plan.with_rules)
+            found[Key("one job", 0, shift)] = partial(recordings.play_one_job, folder, shift, scrapes(1))
         for laid in recordings.laid_faults(plan.seed):
             name = f"{laid.recording} with {laid.overlay or 'no fault'}, {laid.strength}"
-            found[Key("laid", 0, name)] = partial(recordings.play_laid, folder, laid, plan.with_rules)
+            found[Key("laid", 0, name)] = partial(recordings.play_laid, folder, laid, scrapes(1))
     return found
 
 
@@ -73,7 +71,7 @@ def report(plan: Plan, played: dict[Key, Played]) -> Figures:
             each for key, each in played.items() if key.part == part and interval_s in (0, key.interval_s)
         ]
 
-    result: Figures = {"seed": plan.seed, "size": plan.size, "tuning_size": read_tuning().size}
+    result: Figures = {"seed": plan.seed, "size": plan.size, "tuning": read_tuning()}
     result |= {"accuracy": {}, "healthy": {}, "live": {}, "real": {}}
     for interval_s in plan.intervals_s:
         if faulty := clusters("faults", interval_s) + clusters("slow"):

@@ -24,7 +24,8 @@ RuleSets = dict[str, tuple[Rule, ...]]
 
 
 class Tuning(msgspec.Struct):
-    size: float  # the share of the tuning seeds that the search saw
+    size: float  # this and the next say what the search saw of the tuning seeds
+    parts: list[str]
     by_period: dict[int, RuleSets]  # by the seconds between evaluations
 
 
@@ -72,4 +73,6 @@ def read_tuning() -> Tuning:
 
 
 def rule_sets(period_s: int) -> RuleSets:
-    return PUBLISHED | read_tuning().by_period[period_s]
+    """With the rules that were tuned for the nearest period."""
+    tuned = read_tuning().by_period
+    return PUBLISHED | tuned[min(tuned, key=lambda tuned_s: abs(tuned_s - period_s))]

@@ -15,7 +15,7 @@ LONGEST_RANGE_S = 600
 COUNTERS = {
     "cpu_busy_pct", "cpu_iowait_pct", "cpu_pressure_pct", "cpu_throttled_pct", "disk_latency_s",
     "disk_queue_length", "ib_errors_per_s", "ib_wait_ticks_per_s", "io_pressure_full_pct", "lustre_latency_s",
-    "major_faults_per_s", "memory_pressure_pct", "network_drops_per_s", "nfs_latency_s", "tcp_retransmits_per_s",
+    "major_faults_per_s", "network_drops_per_s", "nfs_latency_s", "tcp_retransmits_per_s",
 }  # fmt: skip
 
 

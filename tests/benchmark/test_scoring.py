@@ -5,11 +5,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+
 from detection.deployment import alarms_in
 from detection.figures import delays
 from detection.recordings import breaches
 from detection.scoring import GRACE_S, Alarm, Sign, mark
-
 from gpulens_producers.simulator import Truth
 
 HEAT, BRAKE = "thermal_throttling", "clock_slowdown"
