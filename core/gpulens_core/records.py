@@ -9,6 +9,7 @@ import msgspec
 MAX_LABEL_CHARS = 1024
 MAX_DETAIL_CHARS = 4096
 YEAR_2200_US = 7_258_118_400_000_000
+EPOCH_MS = 10**13  # what the pipeline adds to a node's time whenever its clock jumps back
 
 Label = Annotated[str, msgspec.Meta(max_length=MAX_LABEL_CHARS)]
 Micros = Annotated[int, msgspec.Meta(ge=0, lt=YEAR_2200_US)]

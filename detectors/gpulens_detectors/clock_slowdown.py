@@ -35,7 +35,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         role="brake",
         # A feed or a rack's power shelf serves many nodes.
         shared=pl.when(_BRAKE > 0).then(pl.lit("power brake")),
-        together_s=30,
+        together_s=15,
         priority=1,
     )
     inferred = Rule(

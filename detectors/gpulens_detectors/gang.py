@@ -9,6 +9,7 @@ from gpulens_detectors.rule import Evidence
 
 GANG = pl.coalesce("run_id", pl.lit("node/") + pl.col("node"))
 MOMENT = ("cluster", "gang", "known")
+IDLE_PCT = 5
 NAMED = pl.col("run_id").is_not_null()
 
 

@@ -5,11 +5,11 @@ from functools import partial
 import polars as pl
 
 from gpulens_core.settings.detectors import DetectorSettings
-from gpulens_detectors.gang import MOMENT, NAMED, count, nodes_with
+from gpulens_detectors.gang import IDLE_PCT, MOMENT, NAMED, count, nodes_with
 from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, critical_if, figures, phrase
 
 _SPINNING, _SPINNERS, _GPUS = pl.col("spinning"), pl.col("spinning_gpus"), pl.col("job_gpus")
-_IDLE = (pl.col("activity_pct") < 5).fill_null(False)
+_IDLE = (pl.col("activity_pct") < IDLE_PCT).fill_null(False)
 
 WORTH_COMPARING = _SPINNING.any()
 
@@ -21,7 +21,7 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
         idle_gpus=count(_IDLE),
         idle_nodes=nodes_with(_IDLE),
         stood_s=pl.col("spun_s").max().over(MOMENT),
-        barrier_s=pl.col("longest_barrier_s").median().over(MOMENT).fill_null(0),
+        barrier_s=pl.col("longest_stop_s").min().over(MOMENT),
     )
     still, stood_s = _SPINNERS + pl.col("idle_gpus") == _GPUS, pl.col("stood_s")
     plain = (

@@ -24,7 +24,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     return [
         stall_rule("io", "I/O contention", limits, traffic, evidence, _explain, shared),
         *(
-            suspect_rule("io_contention", source, name, pl.col(f"{source}_slow"), limits.hold_s)
+            suspect_rule("io_contention", source, pl.lit(name), pl.col(f"{source}_slow"), limits.hold_s)
             for source, name in _SERVERS.items()
         ),
     ]

@@ -12,33 +12,48 @@ _SIGNS = {
     "host_tcp_retransmits_per_s": "{:,.0f} TCP retransmissions a second",
     "host_ib_wait_ticks_per_s": "InfiniBand ports that wait to send",
 }
+# Congestion loses packets in the switches. Those that a node's own port loses point to its link.
+_OWN_LINK = (
+    (pl.col("host_ib_errors_per_s") >= 1)
+    | (pl.col("host_network_drops_per_s") >= pl.col("host_tcp_retransmits_per_s").clip(40) / 2)
+).fill_null(False)
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits, slack = settings.network, pl.col("network_slack_pct")
-    slowed = slack >= pl.max_horizontal(limits.slack_pct, 1.5 * pl.col("slack_noise_pct"))
-    # A job that waits for the network moves less over it. One that does not use it is slow for other reasons.
-    sends_less = pl.col("network_load") < 1.1 * pl.col("network_calm_load")
+    # Each step moves the same bytes, so a job that waits for the network loses work and traffic alike.
+    # A lighter phase changes one far more than the other.
+    drop = pl.col("traffic_drop_pct")
+    slowed = (slack >= limits.slack_pct) & (drop >= limits.slack_pct) & ((drop - slack).abs() <= 20)
+    fabric = pl.when(pl.col("host_ib_tx_bytes_per_s") >= pl.col("network_load")).then(pl.lit("InfiniBand"))
+    fabric = fabric.otherwise(pl.lit("Ethernet"))
     congested = Rule(
         name="network_stall",
         kind="network_contention",
         headline="Network contention",
-        when=slowed & sends_less & pl.col("stalled_on").is_null() & ~pl.col("serving"),
+        when=(pl.col("congestion_excess") >= limits.excess)
+        & slowed
+        & pl.col("stalled_on").is_null()
+        & ~pl.col("serving"),
         subject=GPU_AND_RUN,
         group_by="run",
         hold_s=limits.hold_s,
         least_windows=3,
         clear_s=limits.clear_s,
         lost_share=slack / 100,
-        evidence={"slack_pct": Figure(slack, "mean")} | figures("mean", "congestion_excess", *_SIGNS),
+        evidence={"slack_pct": Figure(slack, "mean")}
+        | figures("mean", "congestion_excess", "traffic_drop_pct", *_SIGNS)
+        | {
+            "own_link_pct": Figure(_OWN_LINK * 100, "mean"),
+            "load_bytes_per_s": Figure(pl.col("network_load"), "mean"),
+        },
         explain=_explain,
         per_gpu=False,
         role="brake",
-        shared=pl.lit("network"),
-        together_s=60,
+        shared=pl.when(_OWN_LINK).then("run_id").otherwise(fabric),
+        together_s=45,
     )
-    troubled = pl.col("congestion_excess").is_not_null()
-    return [congested, suspect_rule("network_contention", "network", "network", troubled, limits.hold_s)]
+    return [congested, suspect_rule("network_contention", "network", fabric, pl.lit(True), limits.hold_s)]
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:
@@ -48,8 +63,11 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
         "congested as usual",
         evidence,
     )
-    return (
-        detail + (f", with {signs[0]}" if signs else ""),
-        "If it is one node, check its cable, transceiver and switch port (ibqueryerrors, ethtool -S). "
-        "If it is several, look for heavy traffic or a failed link on the switches between them.",
-    )
+    detail += f", with {signs[0]}" if signs else ""
+    if evidence["own_link_pct"] >= 50:
+        return (
+            detail + "; the errors are on the node's own link",
+            "Have the node's cable, transceiver and switch port checked (ibqueryerrors, ethtool -S), and keep "
+            "jobs that span nodes off it until then.",
+        )
+    return detail, "Look for heavy traffic or a failed link on the switches between these nodes."

@@ -44,11 +44,11 @@ def stall_rule(
     )
 
 
-def suspect_rule(kind: str, source: str, shared: str, troubled: pl.Expr, hold_s: float) -> Rule:
+def suspect_rule(kind: str, source: str, shared: pl.Expr, troubled: pl.Expr, hold_s: float) -> Rule:
     """A node that asks far more of a shared `source` than it did before the trouble, when others get less."""
     load, calm = pl.col(f"{source}_load"), pl.col(f"{source}_calm_load")
     # The counters are the node's. Of several jobs on it, one that came with the trouble is to blame.
-    named = (pl.col("node_jobs") == 1) | calm.is_null()
+    named = (pl.col("node_jobs") == 1) | (load >= 10 * calm.fill_null(0))
     return Rule(
         name=f"{source}_suspect",
         kind=kind,
@@ -60,10 +60,11 @@ def suspect_rule(kind: str, source: str, shared: str, troubled: pl.Expr, hold_s:
         evidence={
             "competing_job": Figure(pl.when(named).then("job"), "last"),
             "load_bytes": Figure(load * pl.col("sampled_s"), "sum"),
+            "load_bytes_per_s": Figure(load, "mean"),
         },
         explain=lambda _: ("", ""),
         role="aside",
-        shared=pl.lit(shared),
+        shared=shared,
     )
 
 

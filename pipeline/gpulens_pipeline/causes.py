@@ -58,8 +58,10 @@ def adds_to(aside: Verdict, member: Verdict) -> bool:
         return False
     if aside.shared is None:  # the time that others waited for a GPU
         return (aside.node, aside.gpu, aside.gpu_uuid) == (member.node, member.gpu, member.gpu_uuid)
-    # A suspect is another job, which was at it by the time that the trouble began.
-    return aside.run_id != member.run_id and aside.start_us <= member.start_us + _AT_ONCE_US
+    # A suspect is another job, which began with the trouble and moves more than its victim does.
+    heavier = aside.evidence["load_bytes_per_s"] >= 1.5 * member.evidence.get("load_bytes_per_s", 0)
+    in_time = -_SOON_US <= aside.start_us - member.start_us <= _AT_ONCE_US
+    return bool(aside.run_id != member.run_id and heavier and in_time)
 
 
 def standing(verdict: Verdict) -> int:

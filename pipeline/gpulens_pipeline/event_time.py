@@ -6,11 +6,10 @@ moves on to a new epoch, centuries later. To all later steps that is a long gap,
 
 import polars as pl
 
+from gpulens_core.records import EPOCH_MS
 from gpulens_core.settings.pipeline import PipelineSettings
 from gpulens_core.tables import TIME
 from gpulens_pipeline.batch import NODE, Mark
-
-EPOCH_MS = 10**13
 
 CLOCKS_SCHEMA = pl.Schema(
     {"cluster": pl.String, "node": pl.String, "clock_ms": pl.Int64, "epoch": pl.Int64, "watermark": pl.Int64}

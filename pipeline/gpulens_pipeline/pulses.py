@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from gpulens_core.records import EPOCH_MS
 from gpulens_core.tables import conform
 from gpulens_core.wire import MalformedMessage
 from gpulens_detectors.rule import Rule
 from gpulens_pipeline.episodes import IDENTITY, OWNER
-from gpulens_pipeline.event_time import EPOCH_MS
 
 _FIGURES = (
     *("sampled_s", "activity_pct", "power_w", "loaded_clock_mhz", "memory_used_bytes"),
-    *("work", "slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s", "longest_barrier_s"),
+    *("work", "slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s", "longest_stop_s"),
     "own_loss_pct",
 )
 _FLAGS = ("simulated", "paused", "spinning", "had_worked", "writing", "serving", "braked")

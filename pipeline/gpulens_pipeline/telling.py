@@ -72,14 +72,14 @@ def _story(main: Span, others: list[Span]) -> tuple[Evidence, list[str], str]:
         evidence["waiting_gpus"] = round(max(waiting))
         remarks.append(f"it holds {counted(evidence['waiting_gpus'], 'other GPU')} of the job back")
     suspect = next((span.lead for span in others if "load_bytes" in span.lead.evidence), None)
-    at_own_limit = evidence.get("at_limit_pct", 0) >= 50
+    own_fault = max(evidence.get("at_limit_pct", 0), evidence.get("own_link_pct", 0)) >= 50
     if suspect and "competing_job" not in evidence:
         job = suspect.evidence.get("competing_job")
         evidence |= {"competing_node": suspect.node} | ({"competing_job": job} if job else {})
         who = f"{f'job {job}' if job else 'a job'} on {suspect.node}"
         remarks.append(f"the likely cause is {who}, whose traffic rose at that time")
         action = f"Pause or limit {who}, and see whether that ends it. Otherwise: {action}"
-    elif main.lead.kind.endswith("_contention") and "competing_job" not in evidence and not at_own_limit:
+    elif main.lead.kind.endswith("_contention") and "competing_job" not in evidence and not own_fault:
         evidence["cause_known"] = False
         remarks.append("no competing job was seen")
     return evidence, remarks, action

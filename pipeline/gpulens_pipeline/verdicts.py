@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import polars as pl
 
+from gpulens_core.records import EPOCH_MS
 from gpulens_detectors.rule import Evidence, Role, Rule
-from gpulens_pipeline.event_time import EPOCH_MS
 
 _URGENT_HOLD_S = 15
 

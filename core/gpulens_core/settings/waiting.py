@@ -7,6 +7,7 @@ class Contention(Section, frozen=True):
     io_stall_pct: Percent = 20.0
     cpu_stall_pct: Percent = 25.0
     extra_wait_pct: Percent = 15.0
+    lost_work_pct: Percent = 6.0
     wait_pct: Percent = 40.0
     disk_latency_s: Positive = 0.01
     filesystem_latency_s: Positive = 0.03
@@ -16,13 +17,14 @@ class Contention(Section, frozen=True):
 
 
 class Network(Section, frozen=True):
-    slack_pct: Percent = 10.0
+    excess: Positive = 10.0
+    slack_pct: Percent = 5.0
     hold_s: Positive = 40.0
     clear_s: Positive = 180.0
 
 
 class Straggler(Section, frozen=True):
-    slack_pct: Percent = 8.0
+    slack_pct: Percent = 5.0
     hold_s: Positive = 40.0
     clear_s: Positive = 180.0
 

@@ -15,6 +15,7 @@ from gpulens_pipeline.features import (
     pace,
     peers,
     runs,
+    shared,
     stalls,
     waiting,
 )
@@ -33,11 +34,12 @@ def compute_features(
     clocks.add_clock_loss(history, settings.detectors)
     memory.add_memory_growth(history)
     host_memory.add_host_memory_growth(history)
+    pace.add_pace(history)
     stalls.add_stalls(history, settings.detectors)
     waiting.add_waiting(history, settings.detectors)
     bursts.add_bursts(history, settings)
     idleness.add_idleness(history)
-    pace.add_pace(history, settings.detectors)
+    shared.add_network(history)
     health.add_health(history)
     cooling.add_cooling(history)
     corrected_errors.add_corrected_errors(history)

@@ -12,6 +12,7 @@ NOISE_HALF_LIFE_S = 180
 COOLED_DOWN_MS = 120_000
 HOT_MEMORY_C = 93  # for a card that gives no limit: HBM is rated to 95
 HIGHEST_TRUE_MAX_MHZ = 2050
+CLOCK_STEP_MHZ = 15  # hardware that halves a clock lands this near to half
 CRAWL_MHZ = 350  # no card of the last decade works this slowly
 
 
@@ -20,6 +21,8 @@ def add_clock_loss(history: History, settings: DetectorSettings) -> None:
     _add_heat(history, settings)
     _add_top_clock(history)
     _add_power_drop(history)
+    at_most_power = pl.col("loaded_power_w") >= 0.9 * pl.col("seen_power_w")
+    history.carry(capped_clock_mhz=peak(pl.when(at_most_power).then("loaded_clock_mhz"), "load"))
     history.add(too_slow=_too_slow(settings.slowdown).fill_null(False))
 
     clock, top, usual = pl.col("loaded_clock_mhz"), pl.col("top_clock_mhz"), pl.col("usual_clock_mhz")
@@ -63,7 +66,14 @@ def _too_slow(limits: Slowdown) -> pl.Expr:
         pl.when(capped & ~phantom_power).then(limits.power_capped_clock_pct).otherwise(limits.clock_pct)
     )
     busy = pl.coalesce(activity >= 70, near_limit, phantom_power)
-    slow = (clock < pl.col("top_clock_mhz") * floor_pct / 100) | ((clock <= CRAWL_MHZ) & (activity >= 90))
+    slow = (clock < pl.col("top_clock_mhz") * floor_pct / 100 + CLOCK_STEP_MHZ) | (
+        (clock <= CRAWL_MHZ) & (activity >= 90)
+    )
+    # The same power cannot make less heat than it did.
+    cooled = (pl.col("temperature_max_c") <= pl.col("ceiling_c") - 10) & (
+        power >= 0.9 * pl.col("seen_power_w")
+    )
+    slow |= (cooled & (clock < 0.7 * pl.col("capped_clock_mhz"))).fill_null(False)
     resting = (pl.col("idle_flag_pct") > 50) & (activity < 95)
     on_purpose = ((pl.col("throttled_clock_setting_pct") > 0) | resting).fill_null(False)
     return busy & slow & ~on_purpose

@@ -5,61 +5,80 @@ Utilization does not tell: a GPU that waits for its peers in a collective is 100
 
 import polars as pl
 
-from gpulens_core.settings.detectors import DetectorSettings
-from gpulens_pipeline.features.history import History, before, faded_mean, keep, peak, total
-from gpulens_pipeline.features.shared import add_network
+from gpulens_detectors.gang import IDLE_PCT
+from gpulens_pipeline.features.history import History, before, faded_mean, keep, latest, peak, total
 
 PAUSED_PCT = 80  # a GPU with more slack than this has stopped, not slowed
 USUAL_HALF_LIFE_S = 900
 _LATELY_HALF_LIFE_S = 2  # in a scope where a sample counts for a second at most: about three samples
+_SNAPSHOTS_HALF_LIFE_S = 5
 _SUSTAINED_HALF_LIFE_S = 10
+_CALM_HALF_LIFE_S = 60
 _RESTING_SHARE = 0.18  # of its limit, that a card draws with a program attached and nothing to do
 _POWER_EXPONENT = 2.4  # of the clock, since voltage falls with it
 
 
-def add_pace(history: History, settings: DetectorSettings) -> None:
+def add_pace(history: History) -> None:
     _add_work(history)
     _add_slack(history)
     _add_spinning(history)
-    add_network(history)
+
+
+def add_calm_level(history: History, name: str, value: pl.Expr, calm: pl.Expr) -> None:
+    """Add the level that `value` had just before a trouble. A lighter phase must last minutes to set it."""
+    weight = pl.col("sampled_s") * pl.when(pl.col("slack_pct") < 10).then(1.0).otherwise(0.02)
+    faded_mean(
+        history, name, value, pl.when(calm & ~pl.col("paused")).then(weight), _CALM_HALF_LIFE_S, "work"
+    )
 
 
 def _add_work(history: History) -> None:
     """Add `work`, which is in proportion to the time spent computing, whatever the clock."""
-    rest = _RESTING_SHARE * pl.coalesce("power_limit_w", "seen_power_w")
-    speed = (pl.col("loaded_clock_mhz") / pl.col("top_clock_mhz")).fill_null(1).clip(0.2, 1)
-    effort = (pl.col("power_w") - rest).clip(0) / speed**_POWER_EXPONENT
-    # Each measure has a scale of its own, so a GPU keeps to the best that it has ever given.
     history.carry(
-        work_measure=peak(pl.coalesce(pl.col("sm_active_pct") * 0 + 2, pl.col("power_w") * 0 + 1, 0))
+        working_clock_mhz=latest(pl.col("loaded_clock_mhz"), "allocation"),
+        counted_j=latest(pl.col("energy_j")),
+        counted_ms=latest(pl.when(pl.col("energy_j").is_not_null()).then("last_ms")),
     )
+    # A lone reading of power covers a second. The energy counter covers all the time since the last.
+    metered = (pl.col("energy_j") - before("counted_j")) / (pl.col("last_ms") - before("counted_ms")) * 1000
+    sound = metered.is_between(1, 1.2 * pl.col("seen_power_w")) & (pl.col("moments") <= 2)
+    rest = _RESTING_SHARE * pl.coalesce("power_limit_w", "seen_power_w")
+    speed = (pl.col("working_clock_mhz") / 1000).fill_null(1)
+    effort = (pl.when(sound).then(metered).otherwise("power_w") - rest).clip(0) / speed**_POWER_EXPONENT
+    # Each measure has a scale of its own, so a GPU keeps to the best that it has ever given.
+    sources = (("sm_active_pct", 3), ("working_clock_mhz", 2), ("power_w", 1))
+    best = pl.coalesce(*(pl.when(pl.col(name).is_not_null()).then(rank) for name, rank in sources), 0)
+    history.carry(work_measure=peak(best))
     measure = pl.col("work_measure")
-    work = (
-        pl.when(measure == 2).then("sm_active_pct").when(measure == 1).then(effort).otherwise("activity_pct")
-    )
+    by_power = pl.col("seen_power_w").is_not_null()
+    work = pl.when(measure == 3).then("sm_active_pct").when(by_power).then(effort).otherwise("activity_pct")
     history.add(work=pl.when("started").then(work))
-    afresh = pl.col("reallocated") | (measure != before("work_measure"))
-    history.scope("work", afresh)
-    history.scope("pace", afresh, longest_step_s=pl.col("moments"))
+    history.add(afresh=pl.col("reallocated") | (measure != before("work_measure")))
+    history.scope("work", pl.col("afresh"))
+    history.scope("pace", pl.col("afresh"), longest_step_s=pl.col("moments"))
 
 
 def _add_slack(history: History) -> None:
     work, busy, moments = pl.col("work"), pl.col("activity_pct"), pl.col("moments")
     faded_mean(history, "sustained_work", work, moments, _SUSTAINED_HALF_LIFE_S, "pace")
-    settled = pl.col("sustained_work_weight") >= 3
+    settled = pl.col("sustained_work_weight") >= 5
     history.carry(top_work=peak(pl.when(settled).then("sustained_work"), "work", step=1 / 64))
     # Only its best stretches teach what is usual, or a lasting fault would soon become so.
     at_best = pl.min_horizontal("sustained_work", work / 0.85) >= 0.93 * pl.col("top_work")
     teaching = pl.when(at_best & (work > 0)).then("sampled_s")
     history.carry(kept_work=keep(work))
     step_pct = (work / before("kept_work") - 1).abs().clip(0, 0.5).fill_nan(None) * 100
-    for name, value in (("work", work), ("busy_pct", busy), ("step_pct", step_pct)):
-        faded_mean(history, f"usual_{name}", value, teaching, USUAL_HALF_LIFE_S, "work")
+    faded_mean(history, "usual_step_pct", step_pct, teaching, USUAL_HALF_LIFE_S, "work")
+    # What was learnt in a lighter phase no longer holds once the job has shown that it can do more.
+    notch, last_notch = (top.log(1.15).floor() for top in (pl.col("top_work"), before("top_work")))
+    history.scope("usual", pl.col("afresh") | (notch > last_notch))
+    for name, value in (("work", work), ("busy_pct", busy)):
+        faded_mean(history, f"usual_{name}", value, teaching, USUAL_HALF_LIFE_S, "usual")
 
     history.add(paused=work < (1 - PAUSED_PCT / 100) * pl.col("usual_work"))
     going = pl.when(~pl.col("paused")).then(moments)
-    for name, value in (("work", work), ("busy_pct", busy)):
-        faded_mean(history, f"lately_{name}", value, going, _LATELY_HALF_LIFE_S, "pace")
+    faded_mean(history, "lately_work", work, going, _LATELY_HALF_LIFE_S, "pace")
+    faded_mean(history, "lately_busy_pct", busy, going, _SNAPSHOTS_HALF_LIFE_S, "pace")
 
     def of_usual(name: str, now: pl.Expr) -> pl.Expr:
         value = pl.when("paused").then(now).when(now.is_not_null()).then(f"lately_{name}")
@@ -69,8 +88,8 @@ def _add_slack(history: History) -> None:
     history.add(slack_pct=(100 - of_usual("work", work)).clip(-100, 100))
     # Utilization is a snapshot, so each sample of a GPU that sometimes waits is a toss of a coin.
     usual_busy = pl.col("usual_busy_pct").fill_null(100)
-    snapshots = (usual_busy * (100 - usual_busy)).clip(0) / moments.clip(5)
-    steps = pl.col("usual_step_pct") * pl.when(moments > 2).then(1).otherwise(0.5)
+    snapshots = (usual_busy * (100 - usual_busy)).clip(0) / moments.clip(12)
+    steps = pl.col("usual_step_pct") * pl.when(moments > 2).then(1).otherwise(0.65)
     history.add(
         spin_pct=(pl.col("slack_pct") - (100 - busy_share)).clip(-100, 100),
         slack_noise_pct=steps,
@@ -94,9 +113,11 @@ def _add_spinning(history: History) -> None:
         spinning=((pl.col("activity_pct") >= 90) & idling).fill_null(False),
         had_worked=(fallen & (pl.col("top_moving_pct").fill_null(100) >= 5)).fill_null(False),
     )
-    stopped = pl.col("spinning") | (pl.col("activity_pct") < 5)
-    history.scope("stopped", ~stopped.fill_null(False) | pl.col("reallocated"))
-    history.carry(spun_s=total(pl.when("spinning").then("sampled_s"), "stopped"))
     # A job that has come out of a long barrier once, for a checkpoint say, will again.
-    resumed = pl.when(~stopped).then(before("spun_s"))
-    history.carry(longest_barrier_s=peak(resumed, "allocation"))
+    for state, now in (("spun", pl.col("spinning")), ("slept", pl.col("activity_pct") < IDLE_PCT)):
+        history.scope(state, ~now.fill_null(False) | pl.col("reallocated"))
+        history.carry(**{f"{state}_s": total(pl.when(now & pl.col("started")).then("sampled_s"), state)})
+        history.carry(**{f"longest_{state}_s": peak(pl.when(~now).then(before(f"{state}_s")), "allocation")})
+    history.add(
+        longest_stop_s=pl.when("spinning").then("longest_spun_s").otherwise("longest_slept_s").fill_null(0)
+    )

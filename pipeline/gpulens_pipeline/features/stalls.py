@@ -6,7 +6,7 @@ from gpulens_core.metrics.model import MIB
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.settings.waiting import Contention
 from gpulens_pipeline.features.history import History
-from gpulens_pipeline.features.shared import FILESYSTEMS, add_filesystems
+from gpulens_pipeline.features.shared import FILESYSTEMS, add_filesystems, is_slow
 
 CHECKPOINT_BYTES_PER_S = 20 * MIB
 THRASHING_FAULTS_PER_S = 500
@@ -34,12 +34,13 @@ def _traffic(direction: str, *stores: str) -> pl.Expr:
 
 def _add_io(history: History, settings: Contention) -> None:
     # A healthy loader with many workers always has one blocked, so they count only on slow storage.
-    own_blocked = _share_pct(pl.col("job_blocked_task_count"))
+    ranks = pl.len().over("moment", "run_id")
+    own_blocked = _share_pct(pl.col("job_blocked_task_count") / ranks)
     blocked = pl.coalesce(own_blocked, _share_pct(pl.col("host_blocked_task_count")))
-    slow_disk = pl.col("host_disk_latency_s") >= settings.disk_latency_s
+    slow_disk = is_slow(history, "disk", settings.disk_latency_s)
     add_filesystems(history, settings)
     slow = {name: pl.col(f"{name}_slow") for name in FILESYSTEMS}
-    # Rate times latency is the requests in flight.
+    # Rate times latency is the requests in flight, of which read-ahead makes several for each reader.
     in_flight = {
         name: pl.col(f"host_{name}_ops_per_s") * pl.col(f"host_{name}_latency_s") for name in FILESYSTEMS
     }
@@ -51,7 +52,8 @@ def _add_io(history: History, settings: Contention) -> None:
     )
     # Waits on a network filesystem may not show as pressure.
     remote = [
-        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name]))) for name in FILESYSTEMS
+        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name] / (4 * ranks))))
+        for name in FILESYSTEMS
     ]
     history.add(
         io_stall_pct=pl.max_horizontal(local, *remote),

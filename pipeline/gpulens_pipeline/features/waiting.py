@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_core.settings.waiting import Contention
 from gpulens_pipeline.features.history import (
     History,
     faded,
@@ -12,6 +13,7 @@ from gpulens_pipeline.features.history import (
     latest,
     total,
 )
+from gpulens_pipeline.features.pace import add_calm_level
 
 LAYERS = ("io", "cpu", "memory")
 CORRELATION_HALF_LIFE_S = 120
@@ -78,15 +80,34 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     add_sure_wait(history, "stalled", layer.is_not_null(), STALL_HALF_LIFE_S)
     typical = pl.when(pl.col("moments") > 2).then(wait).otherwise("stalled_sure_wait_pct")
     usual = pl.col("usual_wait_pct")
-    slowed = pl.coalesce(typical - usual >= limits.extra_wait_pct, typical >= limits.wait_pct)
+    waits_more = pl.coalesce(typical - usual >= limits.extra_wait_pct, typical >= limits.wait_pct)
+    _add_work_lost(history, calm, limits)
+    slowed = waits_more | pl.col("lost_work_pct").is_not_null()
     own_stall = (
         pl.when(layer == "io").then(own_io >= limits.io_stall_pct).otherwise(own_cpu >= limits.cpu_stall_pct)
     )
     # With only the node's figures, a GPU that has gone quiet may simply have no work. A server always may.
     wants_work = own_stall | (layer == "memory") | (pl.col("window") - pl.col("stirred_at") <= 20_000)
     harmed = layer.is_not_null() & pl.col("started") & slowed & wants_work & ~pl.col("serving")
-    history.add(harmed=harmed.fill_null(False), extra_wait_pct=(wait - usual.fill_null(0)).clip(0, 100))
+    extra_wait = pl.coalesce("lost_work_pct", wait - usual.fill_null(0)).clip(0, 100)
+    history.add(harmed=harmed.fill_null(False), extra_wait_pct=extra_wait)
     history.scope("stall", ~pl.col("harmed"))
     history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
     checkpoint = (layer == "io") & pl.col("writing") & (pl.col("harmed_s") < limits.checkpoint_s)
     history.add(stall_cause=pl.when(pl.col("harmed") & ~checkpoint).then(layer))
+
+
+def _add_work_lost(history: History, calm: pl.Expr, limits: Contention) -> None:
+    """Utilization is too noisy to show a mild stall. For a steady job, the work that it gets done does."""
+    going, stalled = ~pl.col("paused"), pl.col("stalled_on").is_not_null()
+    seconds, moments = pl.col("sampled_s"), pl.col("moments")
+    add_calm_level(history, "calm_work", pl.col("work"), calm)
+    for name in ("work", "activity_pct"):
+        faded_mean(
+            history, f"stalled_{name}", pl.col(name), pl.when(stalled & going).then(seconds), 20, "stalled"
+        )
+    lost = (1 - pl.col("stalled_work") / pl.col("calm_work")).fill_nan(None) * 100
+    clear = lost >= pl.max_horizontal(limits.lost_work_pct, 2 * pl.col("slack_noise_pct"))
+    # A lighter phase does less work too, but leaves the GPU no more idle. Only dense samples show that.
+    idler = (pl.col("usual_busy_pct") - pl.col("stalled_activity_pct") >= lost / 4) | (moments <= 2)
+    history.add(lost_work_pct=pl.when(stalled & going & clear & idler).then(lost))
