@@ -1,4 +1,4 @@
-"""The static rule sets. docs/detection.md says where each published rule comes from."""
+"""The static rule sets: three after those that operators publish, and those that tuning found."""
 
 from pathlib import Path
 from typing import Literal
