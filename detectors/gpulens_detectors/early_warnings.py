@@ -49,8 +49,8 @@ def _cooling_rule(limits: Faults) -> Rule:
 
 def _explain_cooling(evidence: Evidence) -> tuple[str, str]:
     detail = (
-        f"its cooling has degraded: at {evidence['power_w']:.0f} W it runs {evidence['excess_heat_c']:.0f} °C "
-        f"hotter than it used to, beyond any change in the node's other GPUs, and is at "
+        f"its cooling has degraded: it runs {evidence['excess_heat_c']:.0f} °C hotter than it used to at "
+        f"{evidence['power_w']:.0f} W, beyond any change in the node's other GPUs, and is at "
         f"{evidence['temperature_c']:.0f} °C"
     )
     if evidence.get("throttles_in_s"):

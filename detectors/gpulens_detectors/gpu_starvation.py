@@ -73,14 +73,14 @@ def _is_batch_work() -> pl.Expr:
     # The more it looks like a server, the longer and the more evenly it must keep time.
     pool = (pl.col("memory_used_pct") >= _POOL_PCT).fill_null(False)
     no_reads = share.is_not_null()
+    # Real steps are ragged too. Requests that overlap merge, so the busier a server, the more even it looks.
+    roughly = (irregularity <= 0.68 * (pl.col("rhythm_mean_wait_pct") / 100) ** 2) & (timed_s >= 1200)
     keeps_time = (
         pl.when(pool & no_reads)
         .then((irregularity <= 0.2) & (timed_s >= 600))
         .when(pool | no_reads)
         .then((irregularity <= 0.25) & (timed_s >= 300))
-        .otherwise(
-            irregularity.is_null() | (irregularity <= 0.15) | ((irregularity <= 0.6) & (timed_s >= 600))
-        )
+        .otherwise(irregularity.is_null() | (irregularity <= 0.15) | roughly)
     )
     rare = (pl.col("rhythm_mean_wait_pct") > 92) & (pl.col("bursts_per_s") < 1 / 15)
     small = (pl.col("memory_used_bytes") < 2**30).fill_null(False)

@@ -3,7 +3,6 @@
 import math
 from functools import cache
 
-import polars as pl
 import pytest
 
 from support.many_nodes import findings_by_node, raised

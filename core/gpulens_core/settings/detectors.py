@@ -80,7 +80,7 @@ class Idle(Section, frozen=True):
 
 class Faults(Section, frozen=True):
     link_hold_s: Positive = 60.0
-    excess_heat_c: Positive = 5.0
+    excess_heat_c: Positive = 3.5
     cooling_hold_s: Positive = 900.0
     corrected_errors_per_hour: Positive = 30.0
     frozen_s: Positive = 600.0

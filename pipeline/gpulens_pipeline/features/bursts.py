@@ -63,7 +63,7 @@ def _add_rhythm(history: History) -> None:
         burst_at=latest(pl.when(pl.col("bursts_seen") > 0).then("window"), "allocation"),
         fed_s=total(pl.when("fed").then("sampled_s"), "allocation"),
     )
-    cycle_s = pl.max_horizontal(LONGEST_CYCLE_S, interval_s * (12 + 8 * slow))
+    cycle_s = (interval_s * (12 + 8 * slow)).clip(LONGEST_CYCLE_S, 720)
     stopped = pl.col("window") - before("burst_at", "allocation") > cycle_s * 1000
     history.scope("rhythm", stopped | pl.col("fed") | pl.col("reallocated"), longest_step_s=10)
     history.carry(cycles=total(pl.col("bursts_seen") * pl.col("burst_weight"), "rhythm"))

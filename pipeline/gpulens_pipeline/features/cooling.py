@@ -30,11 +30,13 @@ def add_cooling(history: History) -> None:
     gain = pl.col("gained_heat_c")
     peers_gain = pl.when(gain.count() > 1).then(gain.quantile(0.75, "lower")).over("moment")
     history.add(own_gain_c=gain - peers_gain)
-    # A slow fault seeps into the GPU's own past, and what has seeped in is added back.
-    own_gain = pl.col("own_gain_c")
-    suspect = own_gain - pl.col("excused_heat_c") >= _SUSPECT_C
-    history.carry(past_gain=faded(pl.when(suspect).then(own_gain * _SETTLED_S), _PAST_HALF_LIFE_S, "past"))
-    history.add(excess_heat_c=own_gain + pl.col("past_gain") / pl.col("past_s"))
+    # A slow fault seeps into the GPU's own past. Adding that back shows more of it, so it is done twice.
+    own_gain, excess = pl.col("own_gain_c"), pl.col("own_gain_c")
+    for seeped in ("seeped_first", "seeped_again"):
+        suspect = pl.when(excess - pl.col("excused_heat_c") >= _SUSPECT_C).then(excess * _SETTLED_S)
+        history.carry(**{seeped: faded(suspect, _PAST_HALF_LIFE_S, "past")})
+        excess = own_gain + pl.col(seeped) / pl.col("past_s")
+    history.add(excess_heat_c=excess)
     history.carry(sound_at=latest(pl.when(pl.col("excess_heat_c") < _SUSPECT_C).then("window")))
     warming_s = (pl.col("window") - pl.col("sound_at")) / 1000
     history.add(warming_s=warming_s, warming_c_per_s=(pl.col("excess_heat_c") - _SUSPECT_C) / warming_s)
@@ -91,5 +93,5 @@ def _add_gain(history: History) -> None:
     known = pl.when((weight > 0) & (pl.col("present_s") >= 120))
     history.add(
         gained_heat_c=known.then(pl.col("present_gain") / pl.col("present_s")),
-        excused_heat_c=pl.col("present_excused") / pl.col("present_s"),
+        excused_heat_c=known.then(pl.col("present_excused") / pl.col("present_s")),
     )
