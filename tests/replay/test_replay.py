@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
@@ -27,6 +28,7 @@ from support.stages import START_S, message, micros, records, steady
 
 COOL = {"utilization_pct": 99, "temperature_c": 60, "sm_clock_mhz": 1800, "clock_reasons": 0}
 HOT = COOL | {"temperature_c": 88, "sm_clock_mhz": 1200, "clock_reasons": 0x20}
+COMMIT_S = 160
 SAME = {"added": [], "removed": [], "changed": []}
 
 
@@ -52,13 +54,13 @@ def contents(store):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
 
 
-def live_store(folder, timeline, commit_s=100):
+def live_store(folder, timeline):
     """As a worker writes it."""
     store, node, cluster = Store.create(str(folder)), NodeStage(Settings()), ClusterStage(Settings())
     lanes = [store.partition_lanes(topic, "live", 1)[0] for topic in ("samples", "summaries")]
-    commits = groupby(records(timeline), key=lambda record: record.arrived_us // (commit_s * 10**6))
+    commits = groupby(records(timeline), key=lambda record: record.arrived_us // (COMMIT_S * 10**6))
     for number, (_, batch) in enumerate(commits, 1):
-        stamp = Stamp("lane", number, micros(number * commit_s))
+        stamp = Stamp("lane", number, micros(number * COMMIT_S))
         node.consume(list(batch))
         drained = node.drain(stamp)
         cluster.consume([Record(0, number, 0, drained.summary)])
@@ -71,7 +73,7 @@ def live_store(folder, timeline, commit_s=100):
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    """A node for each thing that sorting by time would get wrong."""
+    """A node for each thing that a plain run over the samples would get wrong."""
     hot = steady(0, 100, node="hot", values=COOL) + steady(100, 595, node="hot", values=HOT)
     late = steady(0, 595, node="late", values=COOL)
     # It is heard again after a silence, and then what it sent in the meantime arrives, too late.
@@ -84,25 +86,33 @@ def live(tmp_path_factory):
         for s in range(5, 596, 5)
     ]
     xid = Event(micros(-3 * 86_400), EventKind.XID, Subject(gpu=0, gpu_uuid="GPU-broken"), code=79)
-    broken = [(5, message(1, 5, node="broken", events=[xid])), *steady(5, 595, node="broken")]
-    return live_store(tmp_path_factory.mktemp("live"), hot + late + jumper + broken)
+    old_news = Event(micros(-3600), EventKind.XID, xid.subject, code=31)
+    broken = [(5, message(1, 5, node="broken", events=[xid, old_news])), *steady(5, 595, node="broken")]
+    odd = [(0, fleet.toy_record()), *fleet.node("odd", 595, fleet.from_second(0, memory_clock_mhz=1600))]
+    # The pipeline has yet to close the window that will open its finding.
+    unjudged = steady(500, 580, node="unjudged", values=COOL) + steady(580, 600, node="unjudged", values=HOT)
+    store = live_store(tmp_path_factory.mktemp("live"), hot + late + jumper + broken + odd + unjudged)
+    add_model(store, TimedModel(datetime.fromtimestamp(START_S, UTC), fleet.toy_record()))
+    return store
 
 
 def test_the_same_settings_find_what_the_pipeline_did_and_no_byte_changes(live, gpulens, monkeypatch):
     stored = read(live, "findings")
     assert sorted(stored.select("node", "kind").rows()) == [
+        ("broken", "application_fault"),
         ("broken", "hardware_fault"),
         ("hot", "thermal_throttling"),
         ("jumper", "thermal_throttling"),
         ("jumper", "thermal_throttling"),
         ("late", "telemetry_gap"),
+        ("odd", "anomaly"),
     ]
     assert read(live, "gpu_samples")["late"].sum() > 100
-    monkeypatch.setattr(slices, "SLICE_ROWS", 1500)
+    monkeypatch.setattr(slices, "SLICE_ROWS", 1600)
     with live.single_process():  # as a running `up` holds it
         before = contents(live)
         result = gpulens(live, "replay", "--json")
-    assert outcome(result) == SAME | {"unchanged": 5}
+    assert outcome(result) == SAME | {"unchanged": 7}
     assert contents(live) == before
 
 
@@ -119,32 +129,28 @@ def test_slices_are_small_and_hold_each_row_once(live, monkeypatch):
 def test_a_period_keeps_what_was_open_at_its_edges(live, gpulens):
     since, until = (datetime.fromtimestamp(START_S + s, UTC).isoformat() for s in (400, 500))
     result = gpulens(live, "replay", "--json", "--since", since, "--until", until, "--warm-up", "1m")
-    # The hot GPU is not seen cool, and the Xid is three days old. Two others had ended.
-    assert outcome(result) == SAME | {"unchanged": 3}
+    # The hot GPU is not seen cool, and the Xid is three days old. Three others had ended.
+    assert outcome(result) == SAME | {"unchanged": 4}
+
+
+def add_log(folder, hot_from_s):
+    log = text(HEADER, *smi_rows(120, hot_from_s=hot_from_s))
+    (folder / "n1.csv").write_text(log.replace(", Active, 28", ", Active, 18"))  # power falls too
+    analyze(folder / "n1.csv", store=str(folder / "store"))
+    return Store.open(str(folder / "store"))
 
 
 @pytest.fixture(scope="module")
 def imports(tmp_path_factory):
-    """Two logs of one node over the same minutes, of which only one is hot."""
-    folder = tmp_path_factory.mktemp("imports")
-    for name, hot_from_s in (("hot", 60), ("cool", 999)):
-        log = text(HEADER, *smi_rows(120, hot_from_s=hot_from_s))
-        (folder / name).write_text(log.replace(", Active, 28", ", Active, 18"))  # power falls too
-        analyze(folder / name, nodes=["n1"], store=str(folder / "store"))
-    return Store.open(str(folder / "store"))
+    return add_log(tmp_path_factory.mktemp("imports"), hot_from_s=60)
 
 
-def test_imports_are_kept_apart_and_resolving_by_hand_is_no_difference(imports, gpulens):
-    (stored,) = gpulens(imports, "findings", "--json")
-    gpulens(imports, "resolve", stored["id"])
-    assert gpulens(imports, "replay").startswith("No difference: 1 finding would stay.")
-
-
-def test_set_compares_two_runs(imports, gpulens):
-    shown = gpulens(imports, "replay", "--set", "detectors.thermal.hold_s=600")
-    assert shown.startswith("Would go:\nCRITICAL  thermal_throttling")
-    assert "0 findings would come, 1 would go, 0 would change and 0 would stay." in shown
-    assert "detectors.thermal.hold_s = 600 in place of 10." in shown
+def test_imports_are_kept_apart_and_resolving_by_hand_is_no_difference(imports, gpulens, tmp_path):
+    shutil.copytree(imports.root, tmp_path / "store")
+    store = add_log(tmp_path, hot_from_s=999)  # the same node and minutes
+    (stored,) = gpulens(store, "findings", "--json")
+    gpulens(store, "resolve", stored["id"])
+    assert gpulens(store, "replay").startswith("No difference: 1 finding would stay.")
 
 
 def test_a_file_of_settings_is_compared_with_the_store(imports, gpulens, tmp_path):
@@ -152,30 +158,17 @@ def test_a_file_of_settings_is_compared_with_the_store(imports, gpulens, tmp_pat
     result = gpulens(imports, "replay", "--json", "--config", tmp_path / "calm.toml")
     (change,) = result["changed"]
     assert (change["before"]["severity"], change["after"]["severity"]) == ("critical", "warning")
-    assert (result["compared_with"], result["rows"], result["unchanged"]) == ("store", 480, 0)
+    assert (result["compared_with"], result["rows"], result["unchanged"]) == ("store", 240, 0)
 
 
-def test_a_finding_comes_with_set_although_the_store_has_it(imports, gpulens, monkeypatch):
+def test_set_compares_two_runs_whatever_the_store_holds(imports, gpulens, monkeypatch):
     monkeypatch.setenv("GPULENS_DETECTORS__THERMAL__HOLD_S", "600")
     # It begins in the period, and opens after it.
     until = (START + timedelta(seconds=70)).isoformat()
-    result = gpulens(imports, "replay", "--json", "--set", "detectors.thermal.hold_s=30", "--until", until)
-    assert [finding["kind"] for finding in result["added"]] == ["thermal_throttling"]
-    assert result["settings"] == {"detectors.thermal.hold_s": {"before": 600, "after": 30}}
-
-
-def test_what_a_running_pipeline_has_yet_to_judge_is_no_difference(tmp_path, gpulens):
-    store = live_store(tmp_path, steady(0, 60, values=COOL) + steady(60, 80, values=HOT))
-    assert read(store, "findings").is_empty()
-    assert outcome(gpulens(store, "replay", "--json")) == SAME | {"unchanged": 0}
-
-
-def test_an_anomaly_is_found_again_with_the_recorded_model(tmp_path, gpulens):
-    odd = fleet.node("n", 500, fleet.from_second(0, memory_clock_mhz=1600))
-    store = live_store(tmp_path, [(0, fleet.toy_record()), *odd], commit_s=1000)
-    add_model(store, TimedModel(datetime.fromtimestamp(START_S, UTC), fleet.toy_record()))
-    assert read(store, "findings")["kind"].to_list() == ["anomaly"]
-    assert outcome(gpulens(store, "replay", "--json")) == SAME | {"unchanged": 1}
+    shown = gpulens(imports, "replay", "--set", "detectors.thermal.hold_s=30", "--until", until)
+    assert shown.startswith("Would come:\nCRITICAL  thermal_throttling")
+    assert "1 finding would come, 0 would go, 0 would change and 0 would stay." in shown
+    assert "detectors.thermal.hold_s = 30 in place of 600." in shown
 
 
 def test_a_simulation_replays_to_its_own_findings(tmp_path, gpulens):

@@ -111,7 +111,7 @@ def _comparable(pairs: list[Pair], replayed: Replayed) -> list[Pair]:
         if pair.before and finding["start"] < since:
             return False
         if pair.before and pair.after:
-            return not _goes_beyond(finding, until)
+            return not (_goes_beyond(finding, until) or _heard_late(pair.before, pair.after))
         return bool((finding["detected"] or finding["start"]) < replayed.judged_until(finding["cluster"]))
 
     return [
@@ -119,6 +119,12 @@ def _comparable(pairs: list[Pair], replayed: Replayed) -> list[Pair]:
         for pair in pairs
         if pair.before or saw_the_same(pair)
     ]
+
+
+def _heard_late(stored: Finding, again: Finding) -> bool:
+    """Whether it is an event from a backlog, which is less urgent for that. A replay has it on time."""
+    was, now = ((each["detected"] or each["start"]) - each["start"] for each in (stored, again))
+    return bool(now < timedelta(seconds=1) and was > _UNJUDGED)
 
 
 def _goes_beyond(finding: Finding, until: datetime) -> bool:
