@@ -60,11 +60,11 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 def _is_proven(limits: Starvation) -> pl.Expr:
     cycles = pl.col("cycles")
     beyond_doubt = (cycles >= limits.cycles) & (pl.col("rhythm_wait_pct") >= limits.wait_pct)
-    # A few slow samples leave the share of waiting in doubt, but not that a job which kept its GPU busy has
-    # ceased to.
+    # Samples leave the share of waiting in doubt, but not that a job which kept its GPU busy has ceased to.
     used_to_be_fed = pl.col("fed_s") >= (0.3 * pl.col("worked_s")).clip(180)
-    changed = (cycles >= 0.6 * limits.cycles) & (pl.col("rhythm_likely_wait_pct") >= limits.wait_pct - 10)
-    return beyond_doubt | (pl.col("slowly_sampled") & used_to_be_fed & changed)
+    slow, wait = pl.col("slowly_sampled"), pl.col("rhythm_likely_wait_pct")
+    changed = (cycles >= (1 - 0.4 * slow) * limits.cycles) & (wait >= limits.wait_pct - 5 - 5 * slow)
+    return beyond_doubt | (used_to_be_fed & changed)
 
 
 def _is_batch_work() -> pl.Expr:

@@ -5,7 +5,7 @@ import polars as pl
 from support.traces import findings
 
 
-def findings_by_node(cases):
+def tables_of(cases):
     """`cases` maps a name to its tables. Runs are renamed too, so that no two cases make one incident."""
     tables = {}
     for name, case in cases.items():
@@ -13,7 +13,11 @@ def findings_by_node(cases):
             for rows in frames if isinstance(frames, list) else [frames]:
                 own = {"run_id": name + pl.col("run_id")} if "run_id" in rows else {}
                 tables.setdefault(table, []).append(rows.with_columns(node=pl.lit(name), **own))
-    found = findings(**tables)
+    return {table: pl.concat(frames, how="diagonal_relaxed") for table, frames in tables.items()}
+
+
+def findings_by_node(cases):
+    found = findings(**tables_of(cases))
     return {name: [finding for finding in found if finding["node"] == name] for name in cases}
 
 
