@@ -67,7 +67,7 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
     if evidence["own_link_pct"] >= 50:
         return (
             detail + "; the errors are on the node's own link",
-            "Have the node's cable, transceiver and switch port checked (ibqueryerrors, ethtool -S), and keep "
-            "jobs that span nodes off it until then.",
+            "Have the node's cable, transceiver and switch port checked (ibqueryerrors, ethtool -S), and "
+            "keep jobs that span nodes off it until then.",
         )
     return detail, "Look for heavy traffic or a failed link on the switches between these nodes."

@@ -23,6 +23,13 @@ _TICKS_PER_HALF_LIFE = 1_000_000
 _PROGRESS = {level: f"progress_{level}" for level in range(1, len(SEVERITIES) + 1)}
 
 
+def _where(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
+    """Features have hundreds of columns, and mostly no symptom: look at a few of them first."""
+    if rows.height and (holds := rows[list({*condition.meta.root_names()})].select(condition).to_series()).any():
+        return rows.filter(holds)
+    return pl.DataFrame()
+
+
 def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:
     """A row per symptom, shaped as an episode of its own."""
     seconds = pl.col("sampled_s") * rule.share
@@ -60,11 +67,13 @@ def recoveries(rule: Rule, sources: Frames, episodes: pl.DataFrame) -> Iterator[
     for rows, ending in ((sources.get("features"), rule.recovered), (sources.get("events"), by_event)):
         if rows is not None and rows.height and ending is not None:
             yield (
-                rows.filter(ending)
+                rows.lazy()
+                .filter(ending)
                 .select(*NODE, "known", "order", recovered_us="start_us", only=rule.subject.cast(pl.String))
-                .join(episodes.select(KEY).unique(), on=NODE)
+                .join(episodes.lazy().select(KEY).unique(), on=NODE)
                 .filter(pl.col("only").is_null() | (pl.col("only") == pl.col("subject")))
                 .drop("only")
+                .collect()
             )
 
 
@@ -76,7 +85,7 @@ def advance(rule: Rule, sources: Frames, saved: pl.DataFrame, clocks: pl.DataFra
 
 def accumulate(rule: Rule, sources: Frames, saved: pl.DataFrame) -> pl.DataFrame:
     rows = sources[rule.source]
-    matches = rows.filter(rule.when) if rows.height else rows
+    matches = _where(rows, rule.when)
     if not (matches.height or saved.height):
         return pl.DataFrame()
     fresh = symptoms(rule, matches) if matches.height else pl.DataFrame()

@@ -27,7 +27,7 @@ def troubled_log():
     """Every kind of fault, over a network that repeats, delays and garbles, and a clock that jumps."""
     faults = tuple(Fault(kind, start_s=200, duration_s=350, strength=1) for kind in KINDS)
     start = datetime.fromtimestamp(START_S, UTC)
-    simulator = Simulator(Scenario(seed=1, gpus=8 * len(faults), faults=faults, start=start))
+    simulator = Simulator(Scenario(seed=1, gpus=8 * Scenario.nodes_needed(faults), faults=faults, start=start))
     chance = random.Random(1)
     timeline = []
     for each in simulator.messages(SECONDS):

@@ -27,19 +27,21 @@ class History:
     def __init__(self, windows: pl.DataFrame, saved: pl.DataFrame) -> None:
         rows = [saved.with_columns(_saved=True)] if saved.height else []
         self._carried: list[str] = []
-        self._frame = pl.concat([*rows, windows.with_columns(_saved=False)], how="diagonal_relaxed").sort(
-            *KEY, "window"
-        )
+        frame = pl.concat([*rows, windows.with_columns(_saved=False)], how="diagonal_relaxed")
+        self._columns = frame.sort(*KEY, "window").to_dict()
         self.add(_first=changes(KEY) | (pl.col("window").diff() > MEMORY_MS))
         self.scope("gpu", pl.lit(False))
 
     def add(self, **columns: pl.Expr) -> None:
         """Add columns that need only their own row and what `before` gives."""
-        self._frame = self._frame.with_columns(**columns)
+        # Each query costs in proportion to the width of its frame, and there are hundreds of both.
+        needed = {"_saved", *(name for column in columns.values() for name in column.meta.root_names())}
+        narrow = pl.DataFrame({name: self._columns[name] for name in needed}).with_columns(**columns)
+        self._columns.update({name: narrow[name] for name in columns})
 
     def has(self, *names: str) -> bool:
         """Whether any of the columns has a value. Work on a source that no node has can be skipped."""
-        return any(name in self._frame and self._frame[name].count() for name in names)
+        return any(name in self._columns and self._columns[name].count() for name in names)
 
     def add_unknown(self, *names: str) -> None:
         self.add(**dict.fromkeys(names, pl.lit(None, pl.Float64)))
@@ -47,7 +49,8 @@ class History:
     def carry(self, **scans: Scan) -> None:
         """Add columns whose last value is saved."""
         self._carried += scans
-        self.add(**{name: pl.lit(None) for name in scans if name not in self._frame})
+        for name in scans.keys() - self._columns.keys():
+            self._columns[name] = pl.Series(name).clear(len(self._columns["_saved"]))
         self.add(**{name: scan(name) for name, scan in scans.items()})
 
     def scope(self, name: str, restart: pl.Expr, longest_step_s: pl.Expr | int = MEMORY_MS // 1000) -> None:
@@ -63,11 +66,12 @@ class History:
         self.add(**{f"_stretch_{name}": start.cast(pl.Int64).cum_sum(), f"_time_{name}": step.cum_sum()})
 
     def rows(self) -> pl.DataFrame:
-        return self._frame.filter(~pl.col("_saved"))
+        working = (column for name, column in self._columns.items() if not name.startswith("_"))
+        return pl.DataFrame(list(working)).filter(~self._columns["_saved"])
 
     def state(self) -> pl.DataFrame:
-        last = pl.col("_first").shift(-1, fill_value=True)
-        return self._frame.select(*KEY, "window", *self._carried, last=last).filter("last").drop("last")
+        carried = pl.DataFrame([self._columns[name] for name in (*KEY, "window", *self._carried)])
+        return carried.filter(self._columns["_first"].shift(-1, fill_value=True))
 
 
 def _resume(name: str, value: pl.Expr) -> pl.Expr:

@@ -65,7 +65,7 @@ def add_filesystems(history: History, limits: Contention) -> None:
 
 
 def add_network(history: History) -> None:
-    """Add `congestion_excess` where the network is congested, and what the job has lost since it became so."""
+    """Add `congestion_excess` where the network is congested, and what the job has lost since."""
     present = [name for name in _TROUBLES if history.has(f"host_{name}_per_s", f"{name}_level")]
     if not present:
         history.add_unknown(

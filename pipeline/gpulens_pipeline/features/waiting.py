@@ -89,7 +89,7 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     # With only the node's figures, a GPU that has gone quiet may simply have no work. A server always may.
     wants_work = own_stall | (layer == "memory") | (pl.col("window") - pl.col("stirred_at") <= 20_000)
     harmed = layer.is_not_null() & pl.col("started") & slowed & wants_work & ~pl.col("serving")
-    extra_wait = pl.coalesce("lost_work_pct", wait - usual.fill_null(0)).clip(0, 100)
+    extra_wait = pl.coalesce(pl.col("lost_work_pct") * pl.col("usual_busy_pct") / 100, wait - usual.fill_null(0)).clip(0, 100)
     history.add(harmed=harmed.fill_null(False), extra_wait_pct=extra_wait)
     history.scope("stall", ~pl.col("harmed"))
     history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
