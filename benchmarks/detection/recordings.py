@@ -18,7 +18,7 @@ from gpulens_producers.simulator import Truth
 from .deployment import alarms_in
 from .overlays import OVERLAYS, RECORDINGS, lay, load, save
 from .playing import GPULENS, Played
-from .rivals import Rivals, Scrapes
+from .rivals import Rivals, Scrapes, without_silence
 from .scoring import Alarm
 
 JOB = "recorded-job"
@@ -134,6 +134,6 @@ def _alarms(paths: Sequence[Path], job: str | None, scrapes: Scrapes) -> dict[st
             alarms = {GPULENS: alarms_in(analysis.findings.to_dicts())}
         files = {table: sorted(store.glob(f"{table}/**/*.parquet")) for table in LABELS}
         tables = {table: pl.read_parquet(each, glob=False) for table, each in files.items() if each}
-    rivals = Rivals(scrapes, 1)
+    rivals = Rivals(without_silence(scrapes), 1)
     rivals.feed(tables)
     return alarms | rivals.alarms()

@@ -21,6 +21,16 @@ def contestant(rule_set: str, period_s: int) -> str:
     return f"{rule_set}, every {period_s} s"
 
 
+def without_silence(scrapes: Scrapes) -> Scrapes:
+    """For logs, where the end of a file is no gap."""
+    return {
+        period_s: {
+            name: tuple(rule for rule in rules if rule.signal != "down") for name, rules in sets.items()
+        }
+        for period_s, sets in scrapes.items()
+    }
+
+
 class Rivals:
     def __init__(self, scrapes: Scrapes, interval_s: int) -> None:
         self._scrapes = scrapes

@@ -94,8 +94,8 @@ _HARDWARE, _STRAGGLER, _HANG = ("hardware_fault",), ("straggler",), ("hang",)
 _THERMAL = ClockReason.SW_THERMAL_SLOWDOWN | ClockReason.HW_THERMAL_SLOWDOWN
 _BRAKES = ClockReason.HW_THERMAL_SLOWDOWN | ClockReason.HW_POWER_BRAKE_SLOWDOWN
 _VIOLATIONS = _THERMAL | _BRAKES | ClockReason.SW_POWER_CAP
-_SHARES, _STALLS = (0.01, 0.2, 0.6), (5, 10, 20, 30, 45, 60)
-_LATENCIES_S, _LEFT_S = (0.002, 0.005, 0.01, 0.02, 0.05), (300, 600, 1200, 3600)
+_SHARES, _STALLS = (0.01, 0.2, 0.6), (5, 10, 20, 30, 45, 60, 75)
+_LATENCIES_S, _LEFT_S = (0.005, 0.01, 0.02, 0.035, 0.05, 0.08), (300, 600, 1200, 3600)
 _APART = (3, 6, 10, 15, 25, 40)
 _GPU: Source = "gpu_samples"
 _HOST: Source = "host_samples"
@@ -145,7 +145,7 @@ SIGNALS = {
     "thermal_flag_share_1m": Signal(_GPU, _mean(_flagged(_THERMAL), 60), _THROTTLE, _SHARES),
     "slowdown_flag_share_1m": Signal(_GPU, _mean(_flagged(_BRAKES | ClockReason.HW_SLOWDOWN), 60),
                                      _THROTTLE[::-1], _SHARES),
-    "busy_clock_mhz_1m": Signal(_GPU, _while_busy("sm_clock_mhz"), _SLOW, (700, 1000, 1200, 1400, 1600),
+    "busy_clock_mhz_1m": Signal(_GPU, _while_busy("sm_clock_mhz"), _SLOW, (1000, 1200, 1400, 1600, 1700),
                                 below=True),
     "gpu_memory_left_s": Signal(_GPU, _seconds_left("memory_used_bytes", "memory_total_bytes"), _GPU_MEMORY,
                                 _LEFT_S, below=True),
@@ -154,7 +154,7 @@ SIGNALS = {
     "job_memory_pct": Signal(_JOB, _percent("memory_unreclaimable_bytes", "memory_limit_bytes"), _HOST_MEMORY,
                              (40, 60, 80, 90)),
     "allocated_utilization_pct_5m": Signal(_GPU, _in_job(_mean("utilization_pct", 300)), _IDLE,
-                                           (1, 5, 15, 25, 35), below=True),
+                                           (1, 5, 15, 25, 35, 45), below=True),
     "busy_activity_pct_1m": Signal(_GPU, _while_busy("sm_active_pct"), _HANG, (5, 10, 15, 25), below=True),
     "busy_memory_activity_pct_1m": Signal(_GPU, _while_busy("memory_busy_pct"), _HANG, (1, 3, 8), below=True),
     "busy_power_w_1m": Signal(_GPU, _while_busy("power_w"), _HANG, (150, 175, 200, 250), below=True),
@@ -164,9 +164,10 @@ SIGNALS = {
     "lustre_latency_s_1m": Signal(_HOST, _mean("lustre_latency_s", 60), _IO, _LATENCIES_S),
     "cpu_pressure_pct_1m": Signal(_HOST, _mean("cpu_pressure_pct", 60), _CPU, _STALLS),
     "ib_wait_ticks_per_s_1m": Signal(_HOST, _mean("ib_wait_ticks_per_s", 60), _NETWORK,
-                                     (1e7, 3e7, 1e8, 2e8, 4e8, 6e8, 1e9)),
+                                     (1e8, 2e8, 4e8, 6e8, 1e9, 1.4e9)),
     "ib_errors_per_s_1m": Signal(_HOST, _mean("ib_errors_per_s", 60), _NETWORK, (0.1, 1, 10, 100)),
-    "network_drops_per_s_1m": Signal(_HOST, _mean("network_drops_per_s", 60), _NETWORK, (3, 10, 30, 100)),
+    "network_drops_per_s_1m": Signal(_HOST, _mean("network_drops_per_s", 60), _NETWORK,
+                                     (10, 30, 100, 300, 1000)),
     "tcp_retransmits_per_s_1m": Signal(_HOST, _mean("tcp_retransmits_per_s", 60), _NETWORK,
                                        (10, 30, 100, 300, 1000, 3000)),
     "corrected_errors_10m": Signal(_GPU, _rise(pl.col("ecc_corrected_count"), 600), _HARDWARE,

@@ -29,6 +29,7 @@ class Tally(NamedTuple):
     """How one rule does alone."""
 
     alarms: int
+    false: int  # of those, duplicates aside
     found: frozenset[str]  # incidents
 
 
@@ -67,40 +68,47 @@ def try_candidates(trial: Trial) -> Tried:
 def _tally(rule: Rule, alerts: pl.DataFrame, truths: Sequence[Truth]) -> Tally:
     struck = [node for truth in truths for node in truth.job_nodes]
     if (false := alerts.filter(~pl.col("node").is_in(struck)).height) > _HOPELESS_ALERTS:
-        return Tally(false, frozenset())
+        return Tally(false, false, frozenset())
     alarms = grouped(Alert(*row, rule) for row in alerts.iter_rows())
     marks = mark([truth for truth in truths if truth.kind in SIGNALS[rule.signal].kinds], alarms)
-    return Tally(len(alarms), frozenset(_name(outcome.truth) for outcome in marks.outcomes if outcome.alarm))
+    found = frozenset(_name(outcome.truth) for outcome in marks.outcomes if outcome.alarm)
+    return Tally(len(alarms), len(marks.forgiving_duplicates().false), found)
 
 
 def _name(truth: Truth) -> str:
     return f"{truth.cluster}/{truth.node}"
 
 
+def _total(tallies: Iterable[Tally]) -> Tally:
+    alarms, false, found = zip(Tally(0, 0, frozenset()), *tallies, strict=True)
+    return Tally(sum(alarms), sum(false), frozenset().union(*found))
+
+
 def best_rules(tried: Sequence[Tried]) -> RuleSets:
-    """The best set for all kinds, and the best peer-outlier rules for stragglers alone."""
+    """The best set, the best if duplicates are forgiven, and the best peer rules for stragglers alone."""
     incidents = [incident for each in tried for incident in each.incidents]
     totals = {
-        rule: Tally(sum(t.alarms for t in tallies), frozenset().union(*(t.found for t in tallies)))
+        rule: _total(tallies)
         for rule, *tallies in zip(CANDIDATES, *(each.tallies for each in tried), strict=True)
     }
     peers = {rule: tally for rule, tally in totals.items() if "from_peers" in rule.signal}
     return {
         "Tuned": search(totals, len(incidents)),
+        "Tuned with inhibition": search(totals, len(incidents), forgiving=True),
         "Peer outlier": search(peers, sum(kind == "straggler" for _, kind in incidents)),
     }
 
 
-def search(tallies: dict[Rule, Tally], incidents: int) -> tuple[Rule, ...]:
+def search(tallies: dict[Rule, Tally], incidents: int, *, forgiving: bool = False) -> tuple[Rule, ...]:
     """Steepest ascent on F1, with one rule or none for each signal. Alarms on healthy clusters count.
 
     Among equals it takes the shorter hold, and then the middle threshold, which is furthest from failing.
     """
 
     def f1(rules: Iterable[Rule]) -> float:
-        chosen = [tallies[rule] for rule in rules]
-        found = frozenset().union(*(tally.found for tally in chosen))
-        return 2 * len(found) / max(incidents + sum(tally.alarms for tally in chosen), 1)
+        total = _total(tallies[rule] for rule in rules)
+        alarms = len(total.found) + total.false if forgiving else total.alarms
+        return 2 * len(total.found) / max(incidents + alarms, 1)
 
     equals = defaultdict(list)
     for rule, tally in tallies.items():

@@ -130,12 +130,13 @@ def test_the_search_takes_the_rules_that_do_best_together():
         return Rule(signal, signal, threshold)
 
     tallies = {
-        rule("temperature_c", 70): Tally(40, frozenset("abc")),
-        rule("temperature_c", 80): Tally(3, frozenset("abc")),
-        rule("temperature_c_1m", 80): Tally(2, frozenset("ab")),  # nothing but duplicates of that
-        rule("down", 0): Tally(1, frozenset("d")),
+        rule("temperature_c", 70): Tally(40, 37, frozenset("abc")),
+        rule("temperature_c", 80): Tally(3, 0, frozenset("abc")),
+        rule("temperature_c_1m", 80): Tally(2, 0, frozenset("ab")),  # nothing but duplicates of that
+        rule("down", 0): Tally(9, 0, frozenset("d")),  # it flaps
     }
-    assert search(tallies, 5) == (rule("temperature_c", 80), rule("down", 0))
+    assert search(tallies, 5) == (rule("temperature_c", 80),)
+    assert search(tallies, 5, forgiving=True) == (rule("temperature_c", 80), rule("down", 0))
 
 
 def test_every_stored_rule_has_its_signal():
