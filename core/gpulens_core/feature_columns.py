@@ -32,6 +32,8 @@ DERIVED = {
     "memory_exhaustion_s": "Time until memory is full at that rate; null if it is not growing",
     "wait_pct": "Share of time with no kernel running",
     "usual_wait_pct": "This run's `wait_pct` while nothing on the host stalled",
+    "slack_pct": "Work below this run's usual, by SM activity or else by power; negative above it",
+    "spin_pct": "The part of `slack_pct` that the GPU spent busy, as one does that waits for its peers",
     "burst_count": "Times that the GPU went from waiting to working",
     "io_stall_pct": "Time stalled on storage: the job's own figure, else the node's, else an estimate",
     "cpu_stall_pct": "Time waiting for a CPU, likewise",

@@ -41,7 +41,6 @@ _SAMPLES = {
 }
 _EVENTS = _where("events") | {"kind": _TEXT, "source": _TEXT, "code": pl.Int64(), "detail": _TEXT}
 _FEATURES = _where("gpu_samples") | dict.fromkeys(FEATURE_DOCS, pl.Float64()) | _values(WINDOWED_GPU_METRICS)
-_FEATURES |= dict.fromkeys(("slack_pct", "spin_pct"), pl.Float64())
 _FINDINGS: Columns = {
     **_labels(("id", "kind", "severity", "cluster", "node", "gpu", "gpu_uuid", "job", "run_id", "user")),
     "start": TIME,

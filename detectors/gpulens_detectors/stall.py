@@ -35,6 +35,7 @@ def stall_rule(
             **figures(
                 "mean", "wait_pct", "usual_wait_pct", f"{layer}_stall_pct", f"wait_{layer}_correlation"
             ),
+            **figures("mean", "lost_work_pct"),
             **evidence,
             "competing_job": Figure(rival, "last"),
         },
@@ -69,6 +70,9 @@ def suspect_rule(kind: str, source: str, shared: pl.Expr, troubled: pl.Expr, hol
 
 
 def waiting_phrase(evidence: Evidence) -> str:
+    # A few snapshots of utilization can miss all of a mild wait.
+    if evidence.get("wait_pct", 0) - evidence.get("usual_wait_pct", 0) < evidence.get("lost_work_pct", 0) / 2:
+        return phrase("the GPU gets {lost_work_pct:.0f}% less done", evidence) or "the GPU waits"
     return phrase("the GPU waits {wait_pct:.0f}% of the time", evidence) + phrase(
         " (usually {usual_wait_pct:.0f}%)", evidence
     )

@@ -9,10 +9,9 @@ from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures,
 
 _SLACK, _GPUS = pl.col("slack_pct"), pl.col("job_gpus")
 _SLOW_CLOCK = 0.88  # of its peers'
-_MOSTLY_STOPPED_PCT = 80
 _COMPARED = (
     *("slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s"),
-    *("activity_pct", "power_w", "memory_used_bytes"),
+    *("sudden_slack_pct", "activity_pct", "power_w", "memory_used_bytes"),
 )
 
 
@@ -33,6 +32,7 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
 
     rows = pulses.with_columns(
         *(typical(pl.col(name)).alias(f"peer_{name}") for name in _COMPARED),
+        peers_paused=2 * count(pl.col("paused")) >= _GPUS,
         peer_clock_mhz=typical(pl.col("loaded_clock_mhz"), "gpu_model"),
         peer_work=pl.col("work").quantile(0.5, "lower").over(*MOMENT, "gpu_model"),
     ).with_columns(
@@ -54,7 +54,8 @@ def _fell_behind(settings: DetectorSettings) -> pl.Expr:
     # Where the whole job has changed its pace, its GPUs may well have changed by different amounts.
     least = pl.when((own > 0.7 * peers) | (count(pl.col("braked")) > 0)).then(3 * least).otherwise(least)
     # Peers that have stopped are at a barrier, while one rank evaluates or saves. Not for ever, though.
-    going = (slack <= _MOSTLY_STOPPED_PCT) | (pl.col("peer_spun_s") >= settings.hang.critical_s)
+    going = ~pl.col("peers_paused") | (pl.col("peer_spun_s") >= settings.hang.critical_s)
+    going &= pl.col("peer_sudden_slack_pct") >= slack / 2  # slack is smoothed, and outlasts its cause
     return pl.when((held >= least) & going & ~pl.col("paused")).then(held)
 
 
@@ -65,7 +66,7 @@ def _always_behind(settings: DetectorSettings) -> pl.Expr:
     # A heavy stage can be slow too, but from its power cap.
     slow = (clock <= _SLOW_CLOCK * peers) & (pl.col("power_w") <= 1.1 * pl.col("peer_power_w"))
     busy = pl.min_horizontal("activity_pct", "peer_activity_pct") >= 80
-    waited_for = (held >= settings.straggler.slack_pct) & ~typical(pl.col("paused").cast(pl.Int8)).cast(bool)
+    waited_for = (held >= settings.straggler.slack_pct) & ~pl.col("peers_paused")
     return pl.when(NAMED & slow & busy & waited_for).then(held)
 
 
@@ -151,7 +152,15 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 def _explain(evidence: Evidence) -> tuple[str, str]:
     others = counted(round(evidence["waiting_gpus"]), "other GPU")
     harm = f"it holds {others} back by {evidence['slowdown_pct']:.0f}%{assumption(evidence)}"
-    if evidence.get("loaded_clock_mhz", 1e9) <= 0.93 * evidence.get("peer_clock_mhz", 0):
+    if evidence.get("utilization_pct", 100) <= evidence.get("peer_utilization_pct", 0) - 4:
+        return (
+            harm + "; it idles while they wait, so its host is late, and the data does not show with what",
+            "See what this rank's process does between steps (py-spy dump): loading, logging, garbage "
+            "collection, or a neighbour on its cores. If it follows the node, restart the job without it.",
+        )
+    # GPUs at their power cap gain clock when they wait, which is no fault of this one's.
+    capped_alike = evidence.get("power_w", 0) > 0.95 * evidence.get("peer_power_w", 0) > 0
+    if evidence.get("loaded_clock_mhz", 1e9) <= 0.93 * evidence.get("peer_clock_mhz", 0) and not capped_alike:
         return (
             harm
             + phrase(
@@ -161,12 +170,6 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
             ),
             "Look for locked clocks or a lowered power limit (nvidia-smi -q -d CLOCK,POWER), and undo them "
             "(nvidia-smi -rgc; -rac). If there are none, restart the job without this GPU.",
-        )
-    if evidence.get("utilization_pct", 100) <= evidence.get("peer_utilization_pct", 0) - 4:
-        return (
-            harm + "; it idles while they wait, so its host is late, and the data does not show with what",
-            "See what this rank's process does between steps (py-spy dump): loading, logging, garbage "
-            "collection, or a neighbour on its cores. If it follows the node, restart the job without it.",
         )
     return (
         harm + "; it computes for longer than they do, and the data does not show why",

@@ -14,7 +14,7 @@ from gpulens_pipeline.episodes import IDENTITY, OWNER
 _FIGURES = (
     *("sampled_s", "activity_pct", "power_w", "loaded_clock_mhz", "memory_used_bytes"),
     *("work", "slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s", "longest_stop_s"),
-    "own_loss_pct",
+    *("sudden_slack_pct", "own_loss_pct"),
 )
 _FLAGS = ("simulated", "paused", "spinning", "had_worked", "writing", "serving", "braked")
 PULSES = pl.Schema(

@@ -26,7 +26,7 @@ class Network(Section, frozen=True):
 class Straggler(Section, frozen=True):
     slack_pct: Percent = 5.0
     hold_s: Positive = 40.0
-    clear_s: Positive = 180.0
+    clear_s: Positive = 300.0
 
 
 class Hang(Section, frozen=True):

@@ -19,7 +19,7 @@ from gpulens_pipeline.features import (
     stalls,
     waiting,
 )
-from gpulens_pipeline.features.history import History
+from gpulens_pipeline.features.history import History, unfold
 from gpulens_pipeline.windows import WINDOW
 
 
@@ -27,7 +27,13 @@ def compute_features(
     windows: pl.DataFrame, saved: pl.DataFrame, settings: Settings
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The windows with their features, and the state to pass as `saved` next time."""
-    history = History(windows, saved)
+    rows, state = unfold(
+        _describe, windows, saved, Settings(pipeline=settings.pipeline, detectors=settings.detectors)
+    )
+    return peers.add_peer_gaps(rows), state
+
+
+def _describe(history: History, settings: Settings) -> None:
     history.add(moment=pl.struct(WINDOW).hash())  # one node in one window, and quicker to group by
     runs.add_sampling(history, settings.pipeline.window_s)
     runs.add_runs(history)
@@ -43,4 +49,3 @@ def compute_features(
     health.add_health(history)
     cooling.add_cooling(history)
     corrected_errors.add_corrected_errors(history)
-    return peers.add_peer_gaps(history.rows()), history.state()

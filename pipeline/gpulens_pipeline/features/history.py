@@ -6,11 +6,13 @@ month of one, and where batches are cut makes no difference. Nothing is grouped:
 columns, and start again wherever their scope does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 
 import polars as pl
 
 from gpulens_pipeline.batch import NODE, changes
+from gpulens_pipeline.features.stages import Stages
 
 KEY = [*NODE, "gpu_key"]
 MEMORY_MS = 86_400_000  # after a day's gap a GPU starts afresh, so older state can go
@@ -21,27 +23,38 @@ _PEAK_SPAN = 2**32
 Scan = Callable[[str], pl.Expr]
 
 
-class History:
-    """Windows in order per GPU, to which columns are added."""
+def unfold(
+    describe: Callable[..., None], windows: pl.DataFrame, saved: pl.DataFrame, *arguments: Hashable
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The windows with the columns that `describe(history, *arguments)` adds, and the state to save."""
+    present = frozenset([*(column.name for column in windows if column.count()), *saved.columns])
+    return _described(describe, present, *arguments).run(windows, saved)
 
-    def __init__(self, windows: pl.DataFrame, saved: pl.DataFrame) -> None:
-        rows = [saved.with_columns(_saved=True)] if saved.height else []
+
+@lru_cache(maxsize=64)  # building the expressions takes longer than running them on a partition's step
+def _described(describe: Callable[..., None], present: frozenset[str], *arguments: Hashable) -> "History":
+    history = History(present)
+    describe(history, *arguments)
+    return history
+
+
+class History:
+    """The columns to add to windows that are in order per GPU."""
+
+    def __init__(self, present: frozenset[str]) -> None:
+        self._present = present
         self._carried: list[str] = []
-        frame = pl.concat([*rows, windows.with_columns(_saved=False)], how="diagonal_relaxed")
-        self._columns = frame.sort(*KEY, "window").to_dict()
+        self._stages = Stages()
         self.add(_first=changes(KEY) | (pl.col("window").diff() > MEMORY_MS))
         self.scope("gpu", pl.lit(False))
 
     def add(self, **columns: pl.Expr) -> None:
         """Add columns that need only their own row and what `before` gives."""
-        # Each query costs in proportion to the width of its frame, and there are hundreds of both.
-        needed = {"_saved", *(name for column in columns.values() for name in column.meta.root_names())}
-        narrow = pl.DataFrame({name: self._columns[name] for name in needed}).with_columns(**columns)
-        self._columns.update({name: narrow[name] for name in columns})
+        self._stages.add(columns)
 
     def has(self, *names: str) -> bool:
-        """Whether any of the columns has a value. Work on a source that no node has can be skipped."""
-        return any(name in self._columns and self._columns[name].count() for name in names)
+        """Whether any is measured or carried. Work on a source that no node has can be skipped."""
+        return not self._present.isdisjoint(names)
 
     def add_unknown(self, *names: str) -> None:
         self.add(**dict.fromkeys(names, pl.lit(None, pl.Float64)))
@@ -49,8 +62,6 @@ class History:
     def carry(self, **scans: Scan) -> None:
         """Add columns whose last value is saved."""
         self._carried += scans
-        for name in scans.keys() - self._columns.keys():
-            self._columns[name] = pl.Series(name).clear(len(self._columns["_saved"]))
         self.add(**{name: scan(name) for name, scan in scans.items()})
 
     def scope(self, name: str, restart: pl.Expr, longest_step_s: pl.Expr | int = MEMORY_MS // 1000) -> None:
@@ -65,13 +76,14 @@ class History:
         )
         self.add(**{f"_stretch_{name}": start.cast(pl.Int64).cum_sum(), f"_time_{name}": step.cum_sum()})
 
-    def rows(self) -> pl.DataFrame:
-        working = (column for name, column in self._columns.items() if not name.startswith("_"))
-        return pl.DataFrame(list(working)).filter(~self._columns["_saved"])
-
-    def state(self) -> pl.DataFrame:
-        carried = pl.DataFrame([self._columns[name] for name in (*KEY, "window", *self._carried)])
-        return carried.filter(self._columns["_first"].shift(-1, fill_value=True))
+    def run(self, windows: pl.DataFrame, saved: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        parts = [saved.with_columns(_saved=True)] if saved.height else []
+        frame = pl.concat([*parts, windows.with_columns(_saved=False)], how="diagonal_relaxed")
+        unsaved = {name: pl.Series(name).clear(frame.height) for name in self._carried}
+        columns = self._stages.run(unsaved | frame.sort(*KEY, "window").to_dict())
+        rows = pl.DataFrame([column for name, column in columns.items() if not name.startswith("_")])
+        state = pl.DataFrame([columns[name] for name in (*KEY, "window", *self._carried)])
+        return rows.filter(~columns["_saved"]), state.filter(columns["_first"].shift(-1, fill_value=True))
 
 
 def _resume(name: str, value: pl.Expr) -> pl.Expr:

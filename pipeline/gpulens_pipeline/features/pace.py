@@ -13,20 +13,21 @@ USUAL_HALF_LIFE_S = 900
 _LATELY_HALF_LIFE_S = 2  # in a scope where a sample counts for a second at most: about three samples
 _SNAPSHOTS_HALF_LIFE_S = 5
 _SUSTAINED_HALF_LIFE_S = 10
-_CALM_HALF_LIFE_S = 60
+_CALM_HALF_LIFE_S = 45
+_BY_COUNTER = 3  # the best of the measures of work
 _RESTING_SHARE = 0.18  # of its limit, that a card draws with a program attached and nothing to do
 _POWER_EXPONENT = 2.4  # of the clock, since voltage falls with it
 
 
 def add_pace(history: History) -> None:
     _add_work(history)
-    _add_slack(history)
     _add_spinning(history)
+    _add_slack(history)
 
 
-def add_calm_level(history: History, name: str, value: pl.Expr, calm: pl.Expr) -> None:
-    """Add the level that `value` had just before a trouble. A lighter phase must last minutes to set it."""
-    weight = pl.col("sampled_s") * pl.when(pl.col("slack_pct") < 10).then(1.0).otherwise(0.02)
+def add_calm_level(history: History, name: str, value: pl.Expr, calm: pl.Expr, ordinary: pl.Expr) -> None:
+    """Add the level that `value` had just before a trouble. A phase that is not `ordinary` must last to set it."""
+    weight = pl.col("sampled_s") * pl.when(ordinary).then(1.0).otherwise(0.02)
     faded_mean(
         history, name, value, pl.when(calm & ~pl.col("paused")).then(weight), _CALM_HALF_LIFE_S, "work"
     )
@@ -46,12 +47,18 @@ def _add_work(history: History) -> None:
     speed = (pl.col("working_clock_mhz") / 1000).fill_null(1)
     effort = (pl.when(sound).then(metered).otherwise("power_w") - rest).clip(0) / speed**_POWER_EXPONENT
     # Each measure has a scale of its own, so a GPU keeps to the best that it has ever given.
-    sources = (("sm_active_pct", 3), ("working_clock_mhz", 2), ("power_w", 1))
+    sources = (("sm_active_pct", _BY_COUNTER), ("working_clock_mhz", 2), ("power_w", 1))
     best = pl.coalesce(*(pl.when(pl.col(name).is_not_null()).then(rank) for name, rank in sources), 0)
     history.carry(work_measure=peak(best))
     measure = pl.col("work_measure")
     by_power = pl.col("seen_power_w").is_not_null()
-    work = pl.when(measure == 3).then("sm_active_pct").when(by_power).then(effort).otherwise("activity_pct")
+    work = (
+        pl.when(measure == _BY_COUNTER)
+        .then("sm_active_pct")
+        .when(by_power)
+        .then(effort)
+        .otherwise("activity_pct")
+    )
     history.add(work=pl.when("started").then(work))
     history.add(afresh=pl.col("reallocated") | (measure != before("work_measure")))
     history.scope("work", pl.col("afresh"))
@@ -75,7 +82,8 @@ def _add_slack(history: History) -> None:
     for name, value in (("work", work), ("busy_pct", busy)):
         faded_mean(history, f"usual_{name}", value, teaching, USUAL_HALF_LIFE_S, "usual")
 
-    history.add(paused=work < (1 - PAUSED_PCT / 100) * pl.col("usual_work"))
+    history.add(sudden_slack_pct=(100 - work / pl.col("usual_work") * 100).fill_nan(None))
+    history.add(paused=(pl.col("sudden_slack_pct") > PAUSED_PCT) | pl.col("spinning"))
     going = pl.when(~pl.col("paused")).then(moments)
     faded_mean(history, "lately_work", work, going, _LATELY_HALF_LIFE_S, "pace")
     faded_mean(history, "lately_busy_pct", busy, going, _SNAPSHOTS_HALF_LIFE_S, "pace")
@@ -90,6 +98,8 @@ def _add_slack(history: History) -> None:
     usual_busy = pl.col("usual_busy_pct").fill_null(100)
     snapshots = (usual_busy * (100 - usual_busy)).clip(0) / moments.clip(12)
     steps = pl.col("usual_step_pct") * pl.when(moments > 2).then(1).otherwise(0.65)
+    # Power also drifts with heat and with the data, which no step shows.
+    steps = pl.when(pl.col("work_measure") < _BY_COUNTER).then(steps.clip(3.5)).otherwise(steps)
     history.add(
         spin_pct=(pl.col("slack_pct") - (100 - busy_share)).clip(-100, 100),
         slack_noise_pct=steps,

@@ -84,8 +84,12 @@ def add_network(history: History) -> None:
     during = pl.when(congested & going).then(seconds)
     faded_mean(history, "congestion_level", pl.col("network_excess").log(), during, 10, "congested")
     history.add(congestion_excess=pl.when(congested).then(pl.col("congestion_level").exp()))
+    # A job that something else slows still moves the same bytes for its work. One that evaluates does not.
+    per_work, at_best = load / pl.col("work").clip(1), pl.col("slack_pct") < 10
+    faded_mean(history, "usual_load_per_work", per_work, pl.when(at_best).then(seconds), _SURGE_S, "work")
+    ordinary = at_best | (per_work / pl.col("usual_load_per_work")).is_between(0.6, 1.5)
     for name, value in (("network_slack_pct", pl.col("work")), ("traffic_drop_pct", load)):
-        add_calm_level(history, f"{name}_calm", value, ~congested)
+        add_calm_level(history, f"{name}_calm", value, ~congested, ordinary)
         faded_mean(history, f"{name}_since", value, during, 10, "congested")
         drop = (1 - pl.col(f"{name}_since") / pl.col(f"{name}_calm")).fill_nan(None) * 100
         history.add(**{name: pl.when(congested & going).then(drop.mean().over("moment", "run_id"))})

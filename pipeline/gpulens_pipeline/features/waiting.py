@@ -20,6 +20,7 @@ CORRELATION_HALF_LIFE_S = 120
 USUAL_HALF_LIFE_S = 300
 STALL_HALF_LIFE_S = 120
 STIRRING_PCT = 3
+HEAVY_STALL_PCT = 60
 
 
 def add_waiting(history: History, settings: DetectorSettings) -> None:
@@ -89,11 +90,14 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     # With only the node's figures, a GPU that has gone quiet may simply have no work. A server always may.
     wants_work = own_stall | (layer == "memory") | (pl.col("window") - pl.col("stirred_at") <= 20_000)
     harmed = layer.is_not_null() & pl.col("started") & slowed & wants_work & ~pl.col("serving")
-    extra_wait = pl.coalesce(pl.col("lost_work_pct") * pl.col("usual_busy_pct") / 100, wait - usual.fill_null(0)).clip(0, 100)
+    extra_wait = pl.coalesce(
+        pl.col("lost_work_pct") * pl.col("usual_busy_pct") / 100, wait - usual.fill_null(0)
+    ).clip(0, 100)
     history.add(harmed=harmed.fill_null(False), extra_wait_pct=extra_wait)
-    history.scope("stall", ~pl.col("harmed"))
+    saving = (layer == "io") & pl.col("writing")
+    history.scope("stall", ~(pl.col("harmed") & saving).fill_null(False))
     history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
-    checkpoint = (layer == "io") & pl.col("writing") & (pl.col("harmed_s") < limits.checkpoint_s)
+    checkpoint = saving & (pl.col("harmed_s") < limits.checkpoint_s)
     history.add(stall_cause=pl.when(pl.col("harmed") & ~checkpoint).then(layer))
 
 
@@ -101,13 +105,16 @@ def _add_work_lost(history: History, calm: pl.Expr, limits: Contention) -> None:
     """Utilization is too noisy to show a mild stall. For a steady job, the work that it gets done does."""
     going, stalled = ~pl.col("paused"), pl.col("stalled_on").is_not_null()
     seconds, moments = pl.col("sampled_s"), pl.col("moments")
-    add_calm_level(history, "calm_work", pl.col("work"), calm)
+    add_calm_level(history, "calm_work", pl.col("work"), calm, ordinary=pl.col("sudden_slack_pct") < 15)
     for name in ("work", "activity_pct"):
         faded_mean(
             history, f"stalled_{name}", pl.col(name), pl.when(stalled & going).then(seconds), 20, "stalled"
         )
     lost = (1 - pl.col("stalled_work") / pl.col("calm_work")).fill_nan(None) * 100
     clear = lost >= pl.max_horizontal(limits.lost_work_pct, 2 * pl.col("slack_noise_pct"))
-    # A lighter phase does less work too, but leaves the GPU no more idle. Only dense samples show that.
-    idler = (pl.col("usual_busy_pct") - pl.col("stalled_activity_pct") >= lost / 4) | (moments <= 2)
+    # A lighter phase does less work too, but leaves the GPU no more idle. Slow samples take minutes to show
+    # that, so a heavy stall stands in for it.
+    idler = pl.col("usual_busy_pct") - pl.col("stalled_activity_pct") >= lost / 4
+    faded_mean(history, "recent_stall_pct", pl.max_horizontal("io_stall_pct", "cpu_stall_pct"), seconds, 10)
+    idler |= (moments <= 2) & (pl.col("recent_stall_pct") >= HEAVY_STALL_PCT)
     history.add(lost_work_pct=pl.when(stalled & going & clear & idler).then(lost))

@@ -4,7 +4,7 @@ import polars as pl
 
 from gpulens_core.tables import conform
 from gpulens_pipeline.batch import NODE
-from gpulens_pipeline.features.history import History
+from gpulens_pipeline.features.history import History, unfold
 from gpulens_pipeline.learning.fitting import Question
 from gpulens_pipeline.learning.own_past import add_power_rise, add_replay_rate
 
@@ -83,10 +83,13 @@ def prepare(windows: pl.DataFrame, saved: pl.DataFrame) -> tuple[pl.DataFrame, p
     follows_heat = pl.when(pl.col("temperature_c").is_not_null()).then(
         pl.col("memory_temperature_c", "fan_pct")
     )
-    history = History(rows.with_columns(follows_heat).with_row_index("row"), saved)
+    rows, state = unfold(_add_own_past, rows.with_columns(follows_heat).with_row_index("row"), saved)
+    return _with_peer_gaps(rows).select(_PREPARED), state
+
+
+def _add_own_past(history: History) -> None:
     add_replay_rate(history)
     add_power_rise(history, _WORK)
-    return _with_peer_gaps(history.rows()).select(_PREPARED), history.state()
 
 
 def _with_peer_gaps(rows: pl.DataFrame) -> pl.DataFrame:

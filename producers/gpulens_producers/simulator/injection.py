@@ -66,6 +66,10 @@ class Injector:
             self._jobs.hold(slot)
         if target.neighbour_slot is not None:
             culprit = self._jobs.start(target.neighbour_slot, now_s, cause.neighbour)
+            # What it does to others begins with its own work, and not while it is still loading.
+            self._jobs.started_s[target.neighbour_slot] -= self._jobs.habits["startup_s"][
+                target.neighbour_slot
+            ]
             self._jobs.hold(target.neighbour_slot)
         if cause.name == "second_tenant":
             culprit = self._jobs.new_owner("eval-harness")
