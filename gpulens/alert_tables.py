@@ -69,7 +69,7 @@ def _quiet(finding: Json) -> list[str]:
     why = (
         (finding["silenced_by"] and f"silence {finding['silenced_by']}")
         or (finding["held_by"] and f"explained by {finding['held_by']}")
-        or ("about to be" if finding["routed"] else "no receiver takes it")
+        or ("about to be told" if finding["routed"] else "no receiver takes it")
     )
     return [finding["id"], finding["severity"], finding["kind"], finding["place"], why]
 

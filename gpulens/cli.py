@@ -2,11 +2,13 @@
 
 import io
 import logging
+import re
 import sys
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gpulens_core.errors import UserError
 from gpulens_core.text import printable
@@ -27,7 +29,19 @@ COMMANDS = (
     "doctor",
 )
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A complaint about usage quotes the stray argument, which may be a webhook's URL: a secret."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            error.message = re.sub(r"://[^\s']+", "://…", error.message)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Tells which GPU job is slow or about to die, why, what it costs and what to do.",
     no_args_is_help=True,
     add_completion=False,

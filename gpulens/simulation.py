@@ -17,19 +17,24 @@ import typer
 from gpulens.display import print_findings, print_table, print_wrapped
 from gpulens.local_store import open_alone, unused_cluster
 from gpulens.parts import Part
+from gpulens_core import wire
 from gpulens_core.errors import UserError
 from gpulens_core.findings import clock, counted, finding_json, tally, worst_first
 from gpulens_core.settings import Settings
 from gpulens_core.store.read import read
 from gpulens_core.text import duration
-from gpulens_core.transport.base import Topic
+from gpulens_core.transport.base import Outgoing, Record, Topic
 from gpulens_core.transport.kafka import KafkaTransport
 from gpulens_core.transport.local import LocalTransport
+from gpulens_pipeline.learning.learn import learn
+from gpulens_pipeline.node_stage import NodeStage
+from gpulens_pipeline.stage import Stamp
 from gpulens_pipeline.worker import run_pipeline
 from gpulens_producers.simulator import Scenario, Simulator, Truth
 from gpulens_producers.simulator.player import Player
 
 _PROGRESS_STEPS = 100
+_TWIN_GPUS, _TWIN_S = 128, 1200
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,21 @@ def into_store(settings: Settings, scenario: Scenario, duration_s: float, stop: 
     cluster = unused_cluster(store, scenario.cluster, [settings.cluster])
     simulator = Simulator(replace(scenario, cluster=cluster))
     transport = _SimulatedTransport(simulator)
-    with Part("pipeline", partial(run_pipeline, settings, transport, store)) as pipeline:
+    # A refit comes by the wall clock, and so at a moment of the simulation that no rerun would repeat.
+    with Part("pipeline", partial(run_pipeline, settings, transport, store, refit=False)) as pipeline:
+        if any(fault.kind == "anomaly" for fault in scenario.faults):
+            _teach(settings, scenario, transport)
         _play(Player(simulator, transport, pipeline.is_running), duration_s, stop)
     return Outcome(simulator, str(store.root), read(store, "findings").filter(cluster=cluster))
+
+
+def _teach(settings: Settings, scenario: Scenario, transport: LocalTransport) -> None:
+    """Hand the pipeline an anomaly model that a healthy cluster of the same make has taught."""
+    twin = Simulator(replace(scenario, faults=(), gpus=_TWIN_GPUS, interval_s=10))
+    stage = NodeStage(settings)
+    stage.consume([Record(0, 0, each.ts, wire.encode(each)) for each in twin.messages(_TWIN_S)])
+    if model := learn(stage.drain(Stamp("twin", 1, 0)).tables["features"], settings.detectors.anomaly):
+        transport.publish("samples", [Outgoing(model, partition=0)])
 
 
 def into_kafka(settings: Settings, scenario: Scenario, duration_s: float, stop: threading.Event) -> Outcome:

@@ -10,7 +10,7 @@ from gpulens_core import wire
 from gpulens_core.settings.anomaly import Anomaly
 from gpulens_pipeline.learning.learn import learn_from, lessons_of
 from gpulens_pipeline.learning.record import decode_record
-from gpulens_pipeline.learning.refit import TURN_S
+from gpulens_pipeline.learning.refit import is_due
 
 from .deployment import PARTITIONS
 
@@ -22,7 +22,7 @@ class Learner:
         self._settings = settings
         self._rng = np.random.default_rng(0)
         self._lessons = pl.DataFrame()
-        self._fitted_s = -math.inf
+        self._fitted_s, self._first_fitted_s = -math.inf, math.inf
 
     def see(self, features: pl.DataFrame, now_s: float) -> None:
         lessons = lessons_of(features)
@@ -33,9 +33,10 @@ class Learner:
 
     def refit(self, now_s: float) -> bytes | None:
         """A record for every partition, if one is due and there is enough to learn from."""
-        if now_s - self._fitted_s <= self._settings.refit_s - TURN_S / 2 or self._lessons.is_empty():
+        young = now_s - self._first_fitted_s < self._settings.refit_s
+        if not is_due(now_s - self._fitted_s, young, self._settings) or self._lessons.is_empty():
             return None
         if not (record := learn_from(self._lessons.drop("lot", "seen_s"), self._settings)):
             return None
-        self._fitted_s = now_s
+        self._fitted_s, self._first_fitted_s = now_s, min(self._first_fitted_s, now_s)
         return wire.encode(msgspec.structs.replace(decode_record(record), partitions=PARTITIONS))

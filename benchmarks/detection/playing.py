@@ -7,6 +7,7 @@ from itertools import pairwise
 import msgspec
 
 from gpulens_core.settings import Settings
+from gpulens_pipeline.learning.refit import TURN_S
 from gpulens_producers.simulator import Simulator, Truth
 
 from .deployment import Deployment, alarms_in
@@ -50,7 +51,8 @@ def steps(trial: Trial) -> Iterator[tuple[float, float]]:
     """The trial in whole minutes, cut where a worker would refit, and with its live span as one piece."""
     refits_s = [0, MINUTE_S]
     if trial.part != "slow":  # where a fit an hour would take longer than all the rest
-        refits_s += range(0, round(trial.seconds), round(_SETTINGS.detectors.anomaly.refit_s))
+        every_s, end_s = round(_SETTINGS.detectors.anomaly.refit_s), round(trial.seconds)
+        refits_s += [*range(MINUTE_S, min(every_s, end_s), TURN_S), *range(every_s, end_s, every_s)]
     edges_s = {trial.seconds}
     for start_s, end_s in pairwise(sorted({*refits_s, round(trial.seconds)})):
         count = math.ceil((end_s - start_s) / _longest_step_s(trial))

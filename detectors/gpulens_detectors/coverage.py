@@ -5,6 +5,7 @@ from typing import NamedTuple
 from gpulens_core.metrics.gpu import GPU_METRICS
 
 _ACTIVITY = {"utilization_pct", "engine_active_pct", "sm_active_pct"}
+_TRAFFIC = {"memory_busy_pct", "dram_active_pct"}
 
 
 class UnmadeCheck(NamedTuple):
@@ -41,9 +42,13 @@ def unmade_checks(columns: set[str]) -> list[UnmadeCheck]:
         *lacking("clock_slowdown", "sm_clock_mhz", "utilization_pct", unless_flags=True),
         *lacking("gpu_memory_pressure", "memory_used_bytes", "memory_total_bytes"),
         *lacking("gpu_starvation", "utilization_pct"),
+        *lacking("straggler", "utilization_pct"),
+        *lacking("hang", "utilization_pct", *(() if has & _TRAFFIC else ("power_w",))),
+        *lacking("idle_allocation", "utilization_pct", "memory_used_bytes"),
     ]
     if "host_samples" not in has:
-        kinds = ("io_contention", "cpu_contention", *(() if "events" in has else ("host_memory_pressure",)))
+        kinds = ["io_contention", "cpu_contention", "network_contention"]
+        kinds += [] if "events" in has else ["host_memory_pressure"]
         checks += [UnmadeCheck(kind, "no host metrics, which the agent collects", ()) for kind in kinds]
     if "tenant_count" not in has:
         checks.append(UnmadeCheck("gpu_contention", "no list of processes, which the agent collects", ()))

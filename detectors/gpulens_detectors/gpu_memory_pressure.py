@@ -77,7 +77,7 @@ def _ramps(limits: GpuMemory) -> pl.Expr:
 
 def _cannot_wait() -> pl.Expr:
     """Growth that has gone on since the job's start may be its start-up, so it must be dead straight."""
-    straight = (pl.col("ramp_evenness") >= 0.95) & (pl.col("ramp_steps") >= 3)
+    straight = (pl.col("ramp_evenness") >= 0.95) & (pl.col("ramp_steps") >= 3) & (pl.col("ramp_s") >= 60)
     unlike_start_up = (pl.col("flat_s") >= 60) | straight
     return due("ramp") & unhurried("ramp") & unlike_start_up & _has_grown("ramp", 0.01)
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import polars as pl
 
+from gpulens_core.findings import counted
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_detectors.gang import IDLE_PCT, MOMENT, NAMED, count, nodes_with
 from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, critical_if, figures, phrase
@@ -20,6 +21,7 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
         spinning_gpus=count(_SPINNING),
         idle_gpus=count(_IDLE),
         idle_nodes=nodes_with(_IDLE),
+        unheard_nodes=(pl.col("job_nodes") - pl.col("node").n_unique().over(MOMENT).cast(pl.Int64)).clip(0),
         stood_s=pl.col("spun_s").max().over(MOMENT),
         barrier_s=pl.col("longest_stop_s").min().over(MOMENT),
     )
@@ -27,7 +29,8 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
     plain = (
         still & (_SPINNERS >= 2) & (2 * _SPINNERS >= _GPUS) & (count(_SPINNING & pl.col("had_worked")) > 0)
     )
-    expected = stood_s <= 1.5 * pl.col("barrier_s")
+    # The rank that the others wait for may be at work on a node that is not heard.
+    expected = (stood_s <= 1.5 * pl.col("barrier_s")) | (pl.col("unheard_nodes") > 0)
     # One GPU alone, or a job that never did more, may be a light workload. Time tells.
     overdue = (stood_s >= settings.hang.critical_s) & (still | (~NAMED & (_SPINNERS >= 2)))
     saving = (count(pl.col("writing")) > 0) & (stood_s < settings.contention.checkpoint_s)
@@ -40,7 +43,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.hang
     overdue = pl.col("stood_s") >= pl.max_horizontal(limits.critical_s, 1.5 * pl.col("barrier_s"))
     evidence = {
-        **figures("last", "job_gpus", "spinning_gpus", "idle_gpus"),
+        **figures("last", "job_gpus", "spinning_gpus", "idle_gpus", "unheard_nodes"),
         **figures("max", "stood_s"),
         **figures("mean", "power_w"),
         "had_worked": Figure(pl.col("plain") | pl.col("had_worked"), "last"),
@@ -81,6 +84,8 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
     detail += " no work" + phrase(", at {power_w:.0f} W", evidence)
     if not evidence["had_worked"]:
         detail += "; no work has been seen from this job, so it may only be a very light one"
+    elif evidence["unheard_nodes"]:
+        detail += f"; they may be waiting for {counted(evidence['unheard_nodes'], 'node')} that went quiet"
     elif gpus > 1:
         detail += "; they wait in a collective, and the data does not show for which rank"
     return detail, f"See whether the job's log still moves. {_RESTART}"

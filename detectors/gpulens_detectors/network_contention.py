@@ -25,6 +25,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     # A lighter phase changes one far more than the other.
     drop = pl.col("traffic_drop_pct")
     slowed = (slack >= limits.slack_pct) & (drop >= limits.slack_pct) & ((drop - slack).abs() <= 20)
+    slowed &= pl.col("spin_pct") >= slack / 2  # in a collective: a GPU that idles waits for its host
     fabric = pl.when(pl.col("host_ib_tx_bytes_per_s") >= pl.col("network_load")).then(pl.lit("InfiniBand"))
     fabric = fabric.otherwise(pl.lit("Ethernet"))
     congested = Rule(

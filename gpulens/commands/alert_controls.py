@@ -160,9 +160,13 @@ def send_test(
     from gpulens_alerts.status import entry_json
     from gpulens_core.settings import load_settings
 
-    settings = load_settings(config, {"alerts.webhook": webhook})
+    settings = load_settings(config, {"store": store, "alerts.webhook": webhook})
+    if any("://" in name for name in receivers or ()):
+        raise UserError("RECEIVER is a name from the settings. To test a URL, give --webhook URL.")
     if remote and webhook is not None:
         raise UserError("With --remote the running process uses its own receivers. Leave out --webhook.")
+    if not (remote or settings.alerts.all_receivers() or store or Path(settings.store).exists()):
+        raise UserError("Give --webhook URL, receivers in --config, or the --store on which alerting runs.")
     if remote or not settings.alerts.all_receivers():
         with _folder(store, config) as folder:
             entries = probing.through_store(folder, receivers or [])

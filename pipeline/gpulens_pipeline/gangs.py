@@ -6,7 +6,7 @@ A moment is judged once every node of the job has closed it, so the order of the
 import polars as pl
 
 from gpulens_core.settings import Settings
-from gpulens_detectors import hang, straggler
+from gpulens_detectors import all_rules, hang, straggler
 from gpulens_detectors.gang import GANG, MOMENT
 from gpulens_pipeline import episodes
 from gpulens_pipeline.batch import NODE
@@ -32,7 +32,8 @@ CLOCKS = pl.Schema(
 class Gangs:
     def __init__(self, settings: Settings, state: Frames | None = None) -> None:
         self._timing, self._limits = settings.pipeline, settings.detectors
-        self._rules = [*straggler.rules(self._limits), *hang.rules(self._limits)]
+        self._rules = [rule for rule in all_rules(self._limits) if rule.source == "gangs"]
+        self._kept_ms = 1000 * max(rule.clear_s or 0 for rule in self._rules)
         self._state = {name: frame for name, frame in (state or {}).items() if name.startswith("gangs.")}
         self._pulses = self._state.pop("gangs.pulses", self._in_moments(PULSES.to_frame()))
         self._members = self._state.pop("gangs.members", _MEMBERS.to_frame())
@@ -47,8 +48,8 @@ class Gangs:
             return
         judged = self._members.group_by(_KEY).agg(pl.max("judged"))
         pulses = self._in_moments(pulses).join(judged, on=_KEY, how="left", maintain_order="left")
-        pulses = pulses.filter(pl.col("known") > pl.col("judged").fill_null(0)).drop("judged")
-        self._pulses = pl.concat([self._pulses, pulses], how="diagonal_relaxed")
+        in_time = pulses.filter(pl.col("known") > pl.col("judged").fill_null(0)).drop("judged")
+        self._pulses = pl.concat([self._pulses, in_time], how="diagonal_relaxed")
         seen = pulses.group_by(*_KEY, "node").agg(
             first=pl.min("known"), last=pl.max("known"), sighted_us=pl.lit(read_to_us, pl.Int64)
         )
@@ -72,16 +73,16 @@ class Gangs:
         """Every partition has been read to `horizon_us`. If `final`, no more pulses will come."""
         if not self._members.height:
             return []
-        members = self._with_frontier(clocks, horizon_us, final)
+        # A gang whose time has jumped back is dropped, which ends its episodes, and forms anew.
+        members = self._with_frontier(clocks, horizon_us, final).filter(~pl.col("jumped"))
         frontiers = members.group_by(_KEY).agg(watermark=pl.max("judged"))
         pulses = self._pulses.join(
             members.select(*_KEY, "node", "judged", "ahead"), on=[*_KEY, "node"], maintain_order="left"
         )
         due = (pl.col("known") <= pl.col("judged")).fill_null(False) | final
         self._pulses = pulses.filter(~due, ~pl.col("ahead")).drop("judged", "ahead")
-        verdicts = self._advance(self._compared(pulses.filter(due)), frontiers)
-        kept_ms = 1000 * max(rule.clear_s or 0 for rule in self._rules)
-        gone = pl.col("last") + kept_ms < pl.col("judged")
+        verdicts = self._advance(self._compared(pulses.filter(due), members), frontiers)
+        gone = (pl.col("last") + self._kept_ms < pl.col("judged")) & ~pl.col("silent")
         self._members = members.filter(~gone.fill_null(False)).select(_MEMBERS.names())
         return verdicts
 
@@ -104,17 +105,24 @@ class Gangs:
                 judged=pl.max_horizontal(
                     pl.max("judged").over(_KEY), pl.when(assembled | final).then(frontier)
                 ),
+                jumped=(pl.max("judged").over(_KEY) - frontier > self._timing.clock_jump_s * 1000).fill_null(
+                    False
+                ),
+                silent=pl.col("live").eq_missing(False) & (not final),
                 ahead=(pl.col("astray_ms") < -deadline_ms).fill_null(False),
             )
         )
 
-    def _compared(self, pulses: pl.DataFrame) -> pl.DataFrame:
+    def _compared(self, pulses: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
         worth = straggler.worth_comparing(self._limits) | hang.WORTH_COMPARING
         moments = pulses.group_by(MOMENT).agg(worth=worth).filter("worth")
         if not moments.height:
             return _NOTHING
+        known = pl.col("known")
+        belongs = (pl.col("first") <= known) & ((known <= pl.col("last") + self._kept_ms) | pl.col("silent"))
+        sizes = moments.join(members, on=_KEY).group_by(MOMENT).agg(job_nodes=belongs.sum())
         rows = (
-            pulses.join(moments, on=MOMENT, how="semi", maintain_order="left")
+            pulses.join(sizes, on=MOMENT, maintain_order="left")
             .unique([*MOMENT, "node", "gpu_key"], keep="first")
             .sort(*MOMENT, "node", "gpu_key")
             .with_columns(pl.col(pl.Float32).cast(pl.Float64))

@@ -20,13 +20,15 @@ from gpulens_pipeline.partition import Role
 _SUMMARY_GATHER_S = 0.5  # summaries are small, and an urgent one has waited once already
 
 
-def run_pipeline(settings: Settings, transport: Transport, store: Store, stop: threading.Event) -> None:
+def run_pipeline(
+    settings: Settings, transport: Transport, store: Store, stop: threading.Event, *, refit: bool = True
+) -> None:
     """Run until `stop`. With no broker, all that was published before it is then in the store."""
     worker = settings.worker
     brisk = msgspec.structs.replace(worker, gather_s=min(worker.gather_s, _SUMMARY_GATHER_S))
     node = Role("samples", partial(NodeStage, settings), worker)
     cluster = Role("summaries", partial(ClusterStage, settings), brisk, eager=True)
-    with learning(settings.detectors.anomaly, transport, store):
+    with learning(settings.detectors.anomaly, transport, store) if refit else nullcontext():
         run_stages(node, cluster, transport, store, stop)
 
 

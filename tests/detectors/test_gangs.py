@@ -146,6 +146,15 @@ LOOK_ALIKES = {
     "a lighter phase on a busy network": plus(
         job(SLOWED), hosts("n0", "n1", **CONGESTED | {"ib_wait_ticks_per_s": in_fault(3.5e7, 5e7)})
     ),
+    "rank 0 evaluates on a node that went silent": {
+        "gpu_samples": [
+            rows.filter((pl.col("node") == "n0") | (pl.col("ts") < at(250)))
+            for rows in job(BRIEFLY_STUCK)["gpu_samples"]
+        ]
+    },
+    "a slow loader as the network stirs": plus(
+        job(rank(pace=in_fault(0.7, 1), busy=in_fault(0.7, 1))), hosts("n0", "n1", **CONGESTED)
+    ),
     "profiling that starts late": job(rank(), rank(sm_active_pct=pl.when(t > 100).then(80.0))),
 }
 

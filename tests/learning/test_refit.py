@@ -51,11 +51,11 @@ def times(store, since=None, until=None):
 
 
 def test_one_worker_in_each_turn_publishes_and_refits_when_that_is_due(store, transport):
-    for minutes in (0, 1, 2, 10, 11, 60, 61):
+    for minutes in (0, 1, 2, 10, 11, 60, 70, 71):
         refit.turn(Anomaly(), transport, store, at(minutes))
-    assert times(store) == [at(0), at(60)]
+    assert times(store) == [at(0), at(10), at(70)]
     logs = transport.logs("samples")
-    assert [len(records) for records in logs] == [3, 3, 3]
+    assert [len(records) for records in logs] == [4, 4, 4]
     assert {decode_record(record.value).partitions for records in logs for record in records} == {3}
 
 

@@ -46,7 +46,7 @@ def records(timeline):
     ]
 
 
-def _saved_and_loaded(state):
+def saved_and_loaded(state):
     return {name: pl.read_ipc(frame.write_ipc(None).getvalue()) for name, frame in state.items()}
 
 
@@ -64,7 +64,7 @@ def run_stages(log, cuts=(), settings=None):
         cluster.consume([Record(0, number, 0, drained.summary)] * 2)  # a new owner sends it again
         for name, rows in (drained.tables | cluster.drain(stamp).tables).items():
             tables[name].append(rows)
-        node_state, cluster_state = _saved_and_loaded(node.state()), _saved_and_loaded(cluster.state())
+        node_state, cluster_state = saved_and_loaded(node.state()), saved_and_loaded(cluster.state())
     whole = {name: pl.concat([schema.to_frame(), *tables[name]]) for name, schema in SCHEMAS.items()}
     latest = {name: whole[name].unique("id", keep="last").sort("start", "id") for name in REVISED_TABLES}
     return (

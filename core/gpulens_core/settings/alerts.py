@@ -38,14 +38,12 @@ class AlertSettings(Section, frozen=True):
     dashboard_url: str | None = None
     group_wait_s: Wait = 2.0
     backlog_wait_s: Wait = 20.0
-    together_s: Wait = 60.0
     update_s: Positive = 60.0
     repeat_s: Positive = 4 * 3600.0
     warning_repeat_s: Positive = 24 * 3600.0
     storm_alerts: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 10
     storm_s: Positive = 120.0
     hold_back: bool = True
-    retry_s: Positive = 60.0
     give_up_s: Positive = 3 * 86_400.0
     keep_log_s: Positive = 30 * 86_400.0
     heartbeat: ReceiverName | None = None

@@ -37,8 +37,11 @@ def add_memory_growth(history: History) -> None:
     history.add(
         memory_growth_bytes_per_s=pl.when(used.is_not_null()).then(pl.coalesce(ramp, rate)),
         ramp_left_s=pl.when(even).then("ramp_left_s"),
-        levelling_off=(even & (pl.col("ramp_steps") >= 2) & ~pl.col("ramp_lasts")).fill_null(False),
     )
+    # A ramp that levels off ends before its climb does, so that is remembered for a while.
+    levelling = even & (pl.col("ramp_steps") >= 2) & ~pl.col("ramp_lasts")
+    history.carry(levelled_at=latest(pl.when(levelling).then("window"), "climb"))
+    history.add(levelling_off=(pl.col("window") - pl.col("levelled_at") <= 300_000).fill_null(False))
     growth = pl.col("memory_growth_bytes_per_s")
     left = (pl.col("capacity_bytes") - pl.col("high_water_bytes")).clip(0)
     history.add(memory_exhaustion_s=pl.coalesce("ramp_left_s", pl.when(growth > 0).then(left / growth)))

@@ -26,7 +26,7 @@ def add_pace(history: History) -> None:
 
 
 def add_calm_level(history: History, name: str, value: pl.Expr, calm: pl.Expr, ordinary: pl.Expr) -> None:
-    """Add the level that `value` had just before a trouble. A phase that is not `ordinary` must last to set it."""
+    """Add the level that `value` had just before a trouble. A phase that is not `ordinary` counts little."""
     weight = pl.col("sampled_s") * pl.when(ordinary).then(1.0).otherwise(0.02)
     faded_mean(
         history, name, value, pl.when(calm & ~pl.col("paused")).then(weight), _CALM_HALF_LIFE_S, "work"

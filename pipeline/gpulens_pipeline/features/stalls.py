@@ -52,7 +52,7 @@ def _add_io(history: History, settings: Contention) -> None:
     )
     # Waits on a network filesystem may not show as pressure.
     remote = [
-        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name] / (4 * ranks))))
+        _only_if(slow[name], pl.max_horizontal(blocked, _share_pct(in_flight[name] / (8 * ranks))))
         for name in FILESYSTEMS
     ]
     history.add(

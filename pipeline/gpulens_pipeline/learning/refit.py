@@ -58,8 +58,8 @@ def turn(settings: Anomaly, transport: Transport, store: Store, now: datetime) -
         if not take_turn(store, int(now.timestamp()) // turn_s * turn_s):
             return
         newest = _newest(store, now)
-        # Turns do not fall at even steps, so one that comes a little early counts.
-        if newest is None or (now - newest[0]).total_seconds() > settings.refit_s - turn_s / 2:
+        young = _newest(store, now - timedelta(seconds=settings.refit_s)) is None
+        if newest is None or is_due((now - newest[0]).total_seconds(), young, settings):
             with _survived("The anomaly model was not refitted"):
                 if record := learn_from(
                     _sample(store, now - timedelta(seconds=settings.history_s), now), settings
@@ -71,6 +71,13 @@ def turn(settings: Anomaly, transport: Transport, store: Store, now: datetime) -
             partitions = transport.partitions("samples")
             value = wire.encode(msgspec.structs.replace(newest[1], partitions=partitions))
             transport.publish("samples", [Outgoing(value, partition=index) for index in range(partitions)])
+
+
+def is_due(since_fit_s: float, young: bool, settings: Anomaly) -> bool:
+    """While `young`, in the first `refit_s` of having a model, each turn has much more to learn from."""
+    turn_s = min(TURN_S, settings.refit_s)
+    # Turns do not fall at even steps, so one that comes a little early counts.
+    return since_fit_s > (turn_s if young else settings.refit_s) - turn_s / 2
 
 
 @contextmanager
