@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpulens_alerts.controls import Acknowledgement, Controls, Silence, Unsilence, submit, whoami
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.journal import Journal
-from gpulens_alerts.routing import check_kinds
+from gpulens_alerts.routing import check_match
 from gpulens_alerts.state import State, worst
 from gpulens_alerts.status import members
 from gpulens_core.errors import UserError
@@ -32,7 +32,7 @@ def silence(
         raise UserError(
             "Say what to silence: an id, --node, --kind and so on. For everything: --cluster '*'."
         )
-    check_kinds(match)
+    check_match(match)
     state = Journal(folder).state
     findings = frozenset(finding for name in names for finding in _findings_of(state, name))
     made = Silence(

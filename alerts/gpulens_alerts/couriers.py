@@ -48,10 +48,6 @@ class Couriers:
         self.busy -= {delivery.receiver for delivery, _ in results}
         return results
 
-    def close(self) -> None:
-        for receiver in self.receivers.values():
-            receiver.close()
-
 
 def try_once(receiver: Receiver, message: Notification) -> DeliveryError | None:
     try:

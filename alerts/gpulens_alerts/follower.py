@@ -3,11 +3,14 @@
 import io
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import polars as pl
 
+from gpulens_core.errors import UserError
 from gpulens_core.store import disk
 from gpulens_core.store.lane import BOOKS, Commit, Lane, Staging
 from gpulens_core.store.layout import IMPORT_PREFIX, Store
@@ -69,14 +72,29 @@ def since(store: Store, cursors: dict[str, int], now: float) -> News:
     imports = [lane for lane in listed if lane.name.startswith(IMPORT_PREFIX) and lane.name not in cursors]
     read = 0
     for lane in live + imports:
-        for commit in _commits(lane, cursors.get(lane.name, 0)):
-            if read == _COMMITS_PER_LOOK or not _take(news, lane, commit, now):
-                news.complete = False
-                return news
-            if not commit.abandons:  # an import has one commit that counts, and is then done with
-                news.cursors[lane.name] = commit.number
-                read += 1
+        with _passing_over(lane) if lane.name.startswith(IMPORT_PREFIX) else nullcontext():
+            for commit in _commits(lane, cursors.get(lane.name, 0)):
+                if read == _COMMITS_PER_LOOK or not _take(news, lane, commit, now):
+                    news.complete = False
+                    return news
+                if not commit.abandons:  # an import has one commit that counts, and is then done with
+                    news.cursors[lane.name] = commit.number
+                    read += 1
     return news
+
+
+@contextmanager
+def _passing_over(lane: Lane) -> Iterator[None]:
+    """Anyone may import a log, and their umask must not stop all alerts. It is tried at each look."""
+    try:
+        yield
+    except (PermissionError, UserError):
+        _complain_once(lane)
+
+
+@cache
+def _complain_once(lane: Lane) -> None:
+    log.error("Passing over the import in %s, which cannot be read.", lane.folder)
 
 
 def _commits(lane: Lane, after: int) -> Iterator[Commit]:

@@ -11,6 +11,7 @@ from gpulens_core.settings.alerts import AlertSettings
 
 # Cooling, power, storage and networks serve many nodes, so these have one cause if they begin together.
 _SHARED = {"thermal_throttling", "clock_slowdown", "io_contention", "network_contention", "telemetry_gap"}
+_TOGETHER_S = 60
 _STORM_LULL_S = 600  # after a longer one, the next storm is news
 
 Scope = tuple[str, bool, Severity]
@@ -54,7 +55,7 @@ def _group_scope(
     overflow = []
     for tracked in ready:
         keys = candidates[tracked.finding.kind]
-        home = next((key for key in keys if _belongs(tracked.finding, state.alerts[key], settings)), None)
+        home = next((key for key in keys if _belongs(tracked.finding, state.alerts[key])), None)
         if home is None and pressure + len(opened) > settings.storm_alerts:
             overflow.append(tracked)
             continue
@@ -79,10 +80,10 @@ def _eased(counted: tuple[float, float], settings: AlertSettings, now: float) ->
     return max(0.0, count - max(0.0, now - at) * settings.storm_alerts / settings.storm_s)
 
 
-def _belongs(finding: Finding, alert: Alert, settings: AlertSettings) -> bool:
+def _belongs(finding: Finding, alert: Alert) -> bool:
     first, last = alert.onsets
     same_run = finding.run_id is not None and finding.run_id == alert.run_id
-    if first - settings.together_s <= finding.start.timestamp() <= last + settings.together_s:
+    if first - _TOGETHER_S <= finding.start.timestamp() <= last + _TOGETHER_S:
         return finding.kind in _SHARED or same_run or finding.node == alert.node
     return same_run and finding.kind != "hardware_fault"  # a second broken card is a second repair
 

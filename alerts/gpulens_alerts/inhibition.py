@@ -25,7 +25,8 @@ EXPLAINS = {
 _EXPLICABLE = {kind for kinds in EXPLAINS.values() for kind in kinds}
 _MOST_SUSPECTS = 20  # of one kind in one place, or a storm in one huge job would take quadratic time
 _EARLIER_S = 120  # a symptom may show a little before its cause does
-_AFTERMATH_S = 900  # a hardware fault stays open for days, and is not to blame for all of them
+_LASTING = ("hardware_fault", "telemetry_gap")  # open for days, and not to blame for all that happens in them
+_AFTERMATH_S = 900
 
 
 class Causes:
@@ -67,7 +68,7 @@ def _follows(cause: Finding, effect: Finding) -> bool:
     later_s = (effect.start - cause.start).total_seconds()
     if later_s < -_EARLIER_S or (cause.end and effect.start > cause.end):
         return False
-    return cause.kind != "hardware_fault" or later_s <= _AFTERMATH_S
+    return cause.kind not in _LASTING or later_s <= _AFTERMATH_S
 
 
 def _touches(cause: Finding, effect: Finding) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpulens_alerts import follower, history, metrics, outbox, wording
+from gpulens_alerts import follower, metrics, outbox, wording
 from gpulens_alerts.controls import Controls, Orders, Probe
 from gpulens_alerts.couriers import Couriers, Result
 from gpulens_alerts.folder import Folder
@@ -15,6 +15,7 @@ from gpulens_alerts.journal import Journal, Writer
 from gpulens_alerts.lease import BEAT_S
 from gpulens_alerts.policy import Policy
 from gpulens_alerts.state import Channel, Entry, digest
+from gpulens_alerts.tidying import Tidier
 from gpulens_alerts.tracking import track
 from gpulens_core.findings import counted
 from gpulens_core.settings import Settings
@@ -44,6 +45,7 @@ class Leader:
         self._setup, self._journal, self._state = setup, journal, journal.state
         self._settings = setup.settings.alerts
         self._controls = Controls(setup.folder)
+        self._tidier = Tidier(setup.folder, journal, self._controls, self._settings.keep_log_s)
         self._heartbeat = Heartbeat(setup.settings, setup.folder.store, now)
         self._reported = len(self._state.log)
         self._orders, self._review_at = Orders(), 0.0
@@ -73,7 +75,7 @@ class Leader:
     def deliver(self, results: list[Result], now: float) -> None:
         state, couriers, journal = self._state, self._setup.couriers, self._journal
         for delivery, error in results:
-            outbox.settle(state, delivery, error, self._settings, now)
+            outbox.settle(state, delivery, error, now)
         idle = [name for name in couriers.receivers if name not in couriers.busy]
         taken = list(filter(None, [outbox.take(state, name, now) for name in idle]))
         beat_due = journal.last is None or not 0 <= now - journal.last.at < BEAT_S
@@ -81,8 +83,8 @@ class Leader:
         for delivery in taken:
             couriers.start(delivery)
         self._report(now)
-        if journal.snapshot_due:
-            self._tidy(now)
+        self._tidier.tidy(self._setup.writer, now)
+        self._reported = len(state.log)
 
     def stop(self, now: float) -> None:
         self._journal.commit(self._setup.writer, now, stopped=True)
@@ -142,18 +144,7 @@ class Leader:
         for entry in list(self._state.log.values())[self._reported :]:
             metrics.DELIVERIES.add(1, entry.receiver, entry.outcome)
             log.log(logging.WARNING if entry.error else logging.INFO, printable(_line(entry)))
-        self._reported = len(self._state.log)
         metrics.report_outbox(self._state, now)
-
-    def _tidy(self, now: float) -> None:
-        folder, state = self._setup.folder, self._state
-        history.archive(folder, list(state.log.values()))
-        state.log, self._reported = {}, 0
-        self._journal.commit(self._setup.writer, now)
-        self._journal.snapshot()
-        history.prune(folder, now - self._settings.keep_log_s)
-        self._controls.tidy(set(state.alerts), now)
-        folder.sweep(now)
 
 
 def _address(receiver: ReceiverSettings) -> str:

@@ -1,4 +1,4 @@
-"""What alerting tells Prometheus: see docs/alerts.md."""
+"""What alerting tells Prometheus: see docs/monitoring.md."""
 
 from collections import Counter as Tally
 from itertools import product

@@ -107,5 +107,3 @@ class Receiver(Protocol):
 
     def send(self, notification: Notification) -> None:
         """One try, within a time limit of its own. Raises only TryAgain or Refused."""
-
-    def close(self) -> None: ...

@@ -11,6 +11,7 @@ from gpulens_core.text import duration
 
 MOST_WAITING = 2000  # for each receiver
 _MOST_FAILED = 1000
+_LONGEST_WAIT_S = 60.0
 _ROUTINE = ("refresh", "heartbeat")  # another is coming, so these get one try and stay out of the log
 _TRIED_ONCE = (*_ROUTINE, "test")
 
@@ -47,11 +48,9 @@ def _urgency(delivery: Delivery) -> tuple[bool, int, int]:
     return message.reason in _ROUTINE, delivery.tries, -RANK[message.severity]
 
 
-def settle(
-    state: State, delivery: Delivery, error: DeliveryError | None, settings: AlertSettings, now: float
-) -> None:
+def settle(state: State, delivery: Delivery, error: DeliveryError | None, now: float) -> None:
     message, channel = delivery.notification, state.channels[delivery.receiver]
-    state.channels[delivery.receiver] = _after(channel, error, settings, now)
+    state.channels[delivery.receiver] = _after(channel, error, now)
     if error is None and message.reason != "heartbeat":
         _note_heard(state, delivery, now)
     if message.reason in _ROUTINE:
@@ -69,13 +68,14 @@ def settle(
         _fail(state, delivery, str(error), now)
 
 
-def _after(channel: Channel, error: DeliveryError | None, settings: AlertSettings, now: float) -> Channel:
+def _after(channel: Channel, error: DeliveryError | None, now: float) -> Channel:
     if error is None:
         return Channel(address=channel.address, delivered=now)
-    if not isinstance(error, TryAgain):
+    # First tries go out during a back-off too. They must not lengthen it, or a blip would cost a minute.
+    if not isinstance(error, TryAgain) or (now < channel.retry_at and not error.retry_after_s):
         return replace(channel, error=str(error))
     # A receiver that says when to come back needs no guess on top of that.
-    wait_s = min(2.0 ** min(channel.failures, 30), settings.retry_s)
+    wait_s = min(2.0 ** min(channel.failures, 30), _LONGEST_WAIT_S)
     blocked_until = now + max(error.retry_after_s, 1) if error.retry_after_s else 0
     retry_at = blocked_until or now + wait_s
     return replace(

@@ -52,7 +52,8 @@ class Policy:
                 continue
             finding = tracked.finding
             routed = self.router.receivers(_as_warning(finding) if tracked.ended else finding)
-            receivers, held_by = self._unexplained(routed, causes.of(finding))
+            known = (each for each in causes.of(finding) if not _hides(each, finding, state, orders))
+            receivers, held_by = self._unexplained(routed, known)
             silenced_by = next((each.id for each in orders.silences if each.covers(finding)), None)
             if receivers and not silenced_by:
                 audience[name] = receivers
@@ -79,6 +80,15 @@ class Policy:
             if informed := receivers & self.router.receivers(cause):
                 receivers, held_by = receivers - informed, held_by or cause.id
         return receivers, held_by
+
+
+def _hides(cause: Finding, effect: Finding, state: State, orders: Orders) -> bool:
+    """Whether a silence keeps the cause untold, while its effect reaches nodes that it is not on."""
+    return (
+        state.findings[cause.id].alert is None
+        and any(each.covers(cause) for each in orders.silences)
+        and not {*effect.nodes} <= {*cause.nodes}
+    )
 
 
 def _was_missed(tracked: Tracked, now: float) -> bool:

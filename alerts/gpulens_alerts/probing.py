@@ -29,7 +29,6 @@ def from_here(settings: Settings, names: Sequence[str]) -> list[Entry]:
             entries.append(outbox.entry_of(delivery, outcome, str(error) if error else None, time.time()))
             if error:
                 break
-    couriers.close()
     return entries
 
 

@@ -1,14 +1,18 @@
 """Which findings a route or a silence means, and which receivers hear of a finding."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from gpulens_alerts.notification import Finding
+from gpulens_alerts.state import RANK
 from gpulens_core.errors import UserError
 from gpulens_core.findings import KINDS
 from gpulens_core.settings.alerts import AlertSettings, Match, Route
+
+_NODE_LIST = re.compile(r",|\[[0-9]+-[0-9]+")  # as Slurm writes them
 
 
 def matches(match: Match, finding: Finding, enough: Callable[[Iterable[bool]], bool] = any) -> bool:
@@ -34,7 +38,10 @@ def _is_among(name: str | None, patterns: Iterable[str]) -> bool:
     return name is not None and any(fnmatchcase(name, pattern.replace("[", "[[]")) for pattern in patterns)
 
 
-def check_kinds(match: Match) -> None:
+def check_match(match: Match) -> None:
+    """Refuse what would silently match nothing."""
+    for pattern in filter(_NODE_LIST.search, match.nodes):
+        raise UserError(f"{pattern!r} is a list or a range of nodes. Give each on its own, or use * and ?.")
     for pattern in match.kinds:
         if not any(_is_among(kind, [pattern]) for kind in KINDS):
             raise UserError(f"There is no kind of finding {pattern!r}. The kinds are {', '.join(KINDS)}.")
@@ -53,7 +60,9 @@ class Router:
                 f"There are: {', '.join(names) or 'none'}. See docs/alerts.md."
             )
         for route in self.settings.routes:
-            check_kinds(route)
+            check_match(route)
+        if self.settings.heartbeat in self.pagers:
+            raise UserError("The heartbeat would page. Give `heartbeat` a receiver that is not PagerDuty.")
 
     @cached_property
     def _spoken_for(self) -> set[str]:
@@ -70,10 +79,14 @@ class Router:
         found: set[str] = set()
         for route in self._routes:
             if matches(route, finding):
-                if route.severities or finding.severity == "critical":
-                    found.update(route.receivers)
-                elif finding.severity == "warning":
-                    found.update(name for name in route.receivers if name not in self.pagers)
+                found.update(name for name in route.receivers if _takes(route, finding, name in self.pagers))
                 if route.last:
                     break
         return frozenset(found)
+
+
+def _takes(route: Route, finding: Finding, pages: bool) -> bool:
+    """Unless a route asks for it, only what is real and critical wakes someone, and `info` goes nowhere."""
+    if pages and finding.simulated and not route.simulated:
+        return False
+    return bool(route.severities) or RANK[finding.severity] >= RANK["critical" if pages else "warning"]

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 
-from gpulens_alerts import follower, metrics
+from gpulens_alerts import metrics
+from gpulens_alerts.counting import count_findings
 from gpulens_alerts.couriers import Couriers, Result
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.journal import Journal, Overtaken, Writer
@@ -18,12 +19,9 @@ from gpulens_alerts.leader import Leader, Setup
 from gpulens_alerts.lease import Lease
 from gpulens_alerts.policy import Policy
 from gpulens_alerts.routing import Router
-from gpulens_alerts.state import State
-from gpulens_alerts.tracking import forget_ended, track
 from gpulens_core.monitoring import watched
 from gpulens_core.settings import Settings
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import reading
 from gpulens_core.text import as_text, printable
 
 log = logging.getLogger(__name__)
@@ -42,12 +40,16 @@ def alerting(settings: Settings) -> Callable[[Store], Work]:
 
     def start(store: Store) -> Work:
         if not couriers.receivers:
-            return partial(_count_findings, settings, store)
+            return partial(count_findings, settings.alerts, store) if settings.monitoring.listen else _rest
         service = Service(settings, store, couriers, policy)
         service.look()
         return service.run
 
     return start
+
+
+def _rest(stop: threading.Event) -> None:
+    stop.wait()
 
 
 class Service:
@@ -104,7 +106,6 @@ class Service:
 
     def close(self) -> None:
         self._lease.close()
-        self._setup.couriers.close()
 
     def _try_to_lead(self) -> Leader | None:
         metrics.stand_by()
@@ -142,21 +143,3 @@ class Service:
         if trouble != self._said:
             log.warning(printable(trouble or "This process does the alerting now."))
         self._said = trouble
-
-
-def _count_findings(settings: Settings, store: Store, stop: threading.Event) -> None:
-    """With no receivers there is nothing to remember, but Prometheus still wants the open findings."""
-    if not settings.monitoring.address():
-        stop.wait()
-        return
-    state = State()
-    with reading(store):
-        news = follower.still_open(store)
-    while True:
-        now = time.time()
-        track(state, news, settings.alerts, now)
-        forget_ended(state, now)
-        metrics.report_findings(state)
-        if stop.wait(_LOOK_S):
-            return
-        news = follower.since(store, state.cursors, now)

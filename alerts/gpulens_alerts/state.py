@@ -5,6 +5,7 @@ since 1970, on the clock of the alerting process.
 """
 
 import hashlib
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -58,6 +59,8 @@ class Told(msgspec.Struct, frozen=True, omit_defaults=True):
     updates: int = 0
     acknowledged: str | None = None  # the acknowledgement that it was told of
     lost: bool = False  # the last message could not be delivered
+    forgotten: int = 0  # findings that ended and are no longer kept
+    forgotten_cost: float | None = None
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -126,3 +129,8 @@ def digest(*parts: object) -> str:
 
 def worst(findings: list[Finding]) -> Severity:
     return max((finding.severity for finding in findings), key=RANK.__getitem__)
+
+
+def total(costs: Iterable[float | None]) -> float | None:
+    known = [cost for cost in costs if cost is not None]
+    return round(sum(known), 1) if known else None

@@ -127,6 +127,8 @@ class Teller:
             before if before != told.severity else None,
             self._acknowledgement(alert, told.severity),
             [held for finding in findings for held in self._held.get(finding.id, ())],
+            told.forgotten,
+            told.forgotten_cost,
         )
         message = notification(alert, findings, occasion, self._settings.dashboard_url, self._now)
         outbox.add(self._state, told.receiver, message, self._now)

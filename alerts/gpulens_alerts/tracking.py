@@ -1,5 +1,6 @@
 """Keeps the findings that matter to alerting as the store has them."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,12 +8,13 @@ from msgspec.structs import replace
 
 from gpulens_alerts.follower import News
 from gpulens_alerts.notification import Finding
-from gpulens_alerts.state import RANK, State, Tracked
+from gpulens_alerts.state import RANK, State, Tracked, thread, total
 from gpulens_core.findings import evidence_of, members, place, runbook_of
 from gpulens_core.settings.alerts import AlertSettings
 
 # What an incident explains clears a little later than it does, and must not be told of in between.
 LINGER_S = 300.0
+MOST_ENDED = 100  # kept in one alert, which a long run or a storm may hold open for weeks
 _BACKLOG_S = 120.0  # live, a finding is committed within some 35 s of its evidence
 
 
@@ -40,9 +42,21 @@ def track(state: State, news: News, settings: AlertSettings, now: float, *, firs
 
 
 def forget_ended(state: State, now: float) -> None:
+    """An alert keeps its first findings for its resolution, and of the rest only their count and cost."""
+    kept: Counter[str | None] = Counter()
     for name, tracked in list(state.findings.items()):
-        if tracked.ended and now - tracked.ended >= LINGER_S and tracked.alert not in state.alerts:
-            del state.findings[name]
+        if not tracked.ended or now - tracked.ended < LINGER_S:
+            continue
+        if tracked.alert in state.alerts and kept[tracked.alert] < MOST_ENDED:
+            kept[tracked.alert] += 1
+            continue
+        del state.findings[name]
+        for key in {
+            thread(receiver, tracked.alert or "") for receiver in tracked.receivers
+        } & state.told.keys():
+            told = state.told[key]
+            cost = total([told.forgotten_cost, tracked.finding.lost_gpu_seconds])
+            state.told[key] = replace(told, forgotten=told.forgotten + 1, forgotten_cost=cost)
 
 
 def _learn_namespaces(state: State, jobs: list[dict[str, Any]]) -> None:

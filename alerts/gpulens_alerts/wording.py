@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gpulens_alerts.controls import Acknowledgement
 from gpulens_alerts.notification import MOST_FINDINGS, MOST_NAMES, Finding, Notification, Reason, Severity
-from gpulens_alerts.state import RANK, Alert
+from gpulens_alerts.state import RANK, Alert, total
 from gpulens_core.findings import counted, runbook_of
 from gpulens_core.text import printable
 
@@ -26,6 +26,8 @@ class Occasion(NamedTuple):
     previous_severity: Severity | None = None
     acknowledgement: Acknowledgement | None = None
     held: Sequence[Finding] = ()
+    forgotten: int = 0  # ended findings that are no longer kept
+    forgotten_cost: float | None = None
 
 
 def notification(
@@ -36,7 +38,6 @@ def notification(
     current = [each for each in findings if each.end is None] or findings
     shown = tuple(_shown(each, dashboard) for each in heapq.nsmallest(MOST_FINDINGS, current, key=_rank))
     nodes = len({node for each in current for node in each.nodes})
-    costs = [each.lost_gpu_seconds for each in findings if each.lost_gpu_seconds is not None]
     return Notification(
         id="",
         key=alert.key,
@@ -53,9 +54,9 @@ def notification(
         findings=shown,
         finding_count=len(current),
         node_count=nodes,
-        lost_gpu_seconds=round(sum(costs), 1) if costs else None,
+        lost_gpu_seconds=total([occasion.forgotten_cost, *(each.lost_gpu_seconds for each in findings)]),
         simulated=alert.simulated,
-        note=None if resolved else _note(occasion, ended=len(findings) - len(current)),
+        note=_note(occasion, ended=occasion.forgotten + len(findings) - len(current)),
         url=shown[0].url if shown else dashboard,
     )
 
@@ -153,10 +154,11 @@ def _tally(findings: Sequence[Finding]) -> str:
 
 
 def _note(occasion: Occasion, ended: int) -> str | None:
-    acknowledged = occasion.acknowledgement
+    firing = occasion.reason != "resolved"
+    acknowledged = occasion.acknowledgement if firing else None
     sentences = (
         acknowledged and f"Acknowledged by {': '.join(filter(None, (acknowledged.by, acknowledged.note)))}",
         ended and f"Already ended: {counted(ended, 'finding')}",
-        occasion.held and f"It also explains: {_tally(occasion.held)}",
+        firing and occasion.held and f"It also explains: {_tally(occasion.held)}",
     )
-    return " ".join(f"{str(each).rstrip('.')}." for each in sentences if each) or None
+    return printable(" ".join(f"{str(each).rstrip('.')}." for each in sentences if each)) or None

@@ -43,8 +43,8 @@ def test_a_webhook_alone_is_a_complete_set_up_which_commands_control_from_elsewh
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         try:
             server.wait_for(1)
-            assert "Acknowledged alert" in alerts("ack", "a", "--note", "swapping the fan")
-            assert "swapping the fan" in server.wait_for(2)[1].json["text"]
+            assert "Acknowledged alert" in alerts("ack", "a", "--note", "swapping\nthe fan")
+            assert "swapping\\nthe fan" in server.wait_for(2)[1].json["data"]["note"]
             tested = alerts("test", "--json")
             assert [(each["status"], each["outcome"]) for each in tested] == [
                 ("firing", "delivered"),
@@ -130,11 +130,15 @@ SILENCE = ("silence", "--reason", "work", "--for")
         ((*SILENCE, "0s", "--node", "n1"), "not a length"),
         ((*SILENCE, "400d", "--node", "n1"), "up to a year"),
         ((*SILENCE, "1h", "--kind", "xid"), "no kind of finding 'xid'"),
+        ((*SILENCE, "1h", "--node", "n1,n2"), "a list or a range"),
+        ((*SILENCE, "1h", "--node", "n[01-09]"), "a list or a range"),
         ((*SILENCE, "1h", "nothing"), "no open alert or finding"),
         (("silence", "--for", "1h", "--node", "n1", "--reason", " "), "Give a --reason"),
         (("unsilence", "../format"), "No silence in force"),
         (("ack", "nothing"), "No alert is firing"),
         (("test",), "No alerting process is running"),
+        (("test", "http://127.0.0.1/SECRET"), "--webhook URL"),
+        (("--webhook", ""), "`url` is empty"),
         (("test", "--webhook", "SECRET"), 'Receiver "webhook"'),
         (("test", "--remote", "--webhook", "SECRET"), "Leave out --webhook"),
         (("--webhook", "SECRET", "test"), "Put the options after the command"),
@@ -149,3 +153,21 @@ def test_bad_input_gets_one_message_and_changes_nothing(store, alerts, monkeypat
     assert len(printed.splitlines()) == 1
     assert "SECRET" not in printed
     assert not (store.root / "_gpulens/alerts").exists()
+
+
+@pytest.mark.parametrize("command", [["alerts"], ["up", "--demo"], ["alerts", "status"]])
+def test_a_url_without_its_flag_is_not_repeated(monkeypatch, capsys, command):
+    monkeypatch.setattr(sys, "argv", ["gpulens", *command, "http://127.0.0.1/SECRET"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    printed = capsys.readouterr().err
+    assert "http://…" in printed
+    assert "SECRET" not in printed
+
+
+def test_a_test_with_no_receivers_and_no_store_says_how_to_name_one(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["gpulens", "alerts", "test"])
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert "Give --webhook URL" in capsys.readouterr().err

@@ -1,9 +1,11 @@
 """Alerting over a real store: what it reads, and what it passes over."""
 
+import threading
+
 import pytest
 
 from gpulens.commands.resolve import resolve
-from gpulens_alerts import follower, metrics
+from gpulens_alerts import counting, follower, metrics
 from gpulens_alerts.notification import TryAgain
 from gpulens_core.monitoring.series import snapshot
 from gpulens_core.store import disk
@@ -159,3 +161,42 @@ def test_prometheus_is_told_of_findings_deliveries_and_the_outbox(store):
     assert values["alert_outbox_oldest_seconds"] == {("good",): 0, ("bad",): 30}
     assert values["alerts_leader"] == {(): 1}
     assert not [file for file in store.root.rglob("*.json") if b"SECRET" in file.read_bytes()]
+
+
+@pytest.mark.parametrize("trouble", ["forbidden", "damaged"])
+def test_an_import_that_cannot_be_read_stops_no_alert(store, chat, caplog, monkeypatch, trouble):
+    def read(path, read=disk.read):
+        if not any(part.startswith("import-") for part in path.parts):
+            return read(path)
+        if trouble == "forbidden":
+            raise PermissionError(13, "Permission denied")
+        return b"{"
+
+    publish(store, [live("a", 0, kind="hardware_fault")])
+    process = Process(store, BRISK, chat=chat).look(0)
+    resolve("a", str(store.root))
+    publish(store, [live("b", 0, node="n2")])
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "read", read)
+        process.look(1, 2)
+    process.look(3)
+    assert chat.story() == [("new", "a"), ("new", "b"), ("resolved", "a")]
+    assert caplog.text.count("which cannot be read") == 1
+
+
+def test_without_receivers_findings_are_still_counted_and_an_outage_is_waited_out(store, monkeypatch):
+    failures = [OSError(116, "Stale file handle")]
+    stop = threading.Event()
+
+    def since(*arguments, since=follower.since):
+        if failures:
+            publish(store, [live("later", 0, kind="hang")])
+            raise failures.pop()
+        stop.set()
+        return since(*arguments)
+
+    publish(store, [live("a", 0)])
+    monkeypatch.setattr(follower, "since", since)
+    counting.count_findings(BRISK.alerts, store, stop, look_s=0)
+    (counts,) = (each for series, each in snapshot().items() if series.name == "gpulens_open_findings")
+    assert sorted(kind for (kind, *_), count in counts.items() if count) == ["hang", "thermal_throttling"]

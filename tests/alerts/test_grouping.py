@@ -4,6 +4,7 @@ import graphlib
 
 import pytest
 
+from gpulens_alerts import tracking
 from gpulens_alerts.inhibition import EXPLAINS
 from gpulens_core.findings import KINDS
 from support.alerting import Timeline
@@ -154,3 +155,41 @@ def test_a_receiver_that_does_not_get_the_cause_gets_the_effect():
 
 def test_kinds_never_explain_each_other_in_a_circle():
     assert set(graphlib.TopologicalSorter(EXPLAINS).static_order()) <= set(KINDS)
+
+
+def test_a_collector_that_has_long_been_failing_explains_nothing_new():
+    line = Timeline()
+    line.open("gap", kind="telemetry_gap", gpu=None)
+    line.run(3600, step=600)
+    line.open("idle", kind="idle_allocation")
+    line.run(2)
+    assert line.story() == [(600, "new", "gap"), (3602, "new", "idle")]
+
+
+def test_a_silence_for_one_node_does_not_hide_what_its_fault_does_to_others():
+    line = Timeline()
+    line.silence(1000, kinds=["hardware_fault"], nodes=["n1"])
+    line.open("cause", **XID)
+    line.open("local", kind="application_fault")
+    line.open("wide", kind="hang", severity="critical", nodes=["n1", "n2"], run_id="r1")
+    line.run(5)
+    assert line.story() == [(2, "new", "wide")]
+
+
+def test_an_alert_that_never_ends_keeps_a_bounded_past_and_its_whole_cost(monkeypatch):
+    monkeypatch.setattr(tracking, "MOST_ENDED", 3)
+    line = Timeline()
+    line.open("lasting", run_id="r1", lost_gpu_seconds=1.0)
+    for number in range(20):
+        line.open(f"f{number}", run_id="r1", lost_gpu_seconds=10.0)
+        line.run(60, step=60)
+        line.end(f"f{number}")
+        line.run(600, step=300)
+    assert len(line.state.findings) == 4
+    line.end("lasting")
+    line.run(600, step=300)
+    *_, updated, resolved = line.messages()
+    assert updated.note == "Already ended: 20 findings."
+    assert (resolved.start, resolved.lost_gpu_seconds) == (at(0), 201)
+    assert (resolved.finding_count, resolved.note) == (4, "Already ended: 17 findings.")
+    assert line.leftovers() == []

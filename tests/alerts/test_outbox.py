@@ -123,3 +123,14 @@ def test_whatever_happens_each_alert_fires_before_it_resolves_and_nothing_is_lef
         assert lives
         assert [life for life in lives.values() if not re.fullmatch("(N-*R)+", life)] == []
     assert line.leftovers() == []
+
+
+def test_a_blip_that_strikes_many_messages_backs_off_as_for_one():
+    line = Timeline()
+    line.failing["chat"] = DOWN
+    for number in range(8):
+        line.open(f"f{number}", kind="hardware_fault", node=f"n{number}")
+    line.run(2)
+    line.failing.clear()
+    line.run(90)
+    assert [seconds for seconds, *_ in line.story()] == [3] * 8

@@ -71,16 +71,28 @@ def test_a_receiver_hears_the_true_end_of_a_finding_that_was_routed_away():
 
 
 @pytest.mark.parametrize(
+    ("route", "paged"), [(None, False), ({"severities": ["critical"]}, False), ({"simulated": True}, True)]
+)
+def test_a_simulation_pages_only_by_a_route_that_asks_for_it(route, paged):
+    line = Timeline(["chat", "pager"], routes=[route | {"receivers": ["pager"]}] if route else [])
+    line.open("a", severity="critical", simulated=True)
+    line.run(2)
+    assert (bool(line.sent["chat"]), bool(line.sent["pager"])) == (True, paged)
+
+
+@pytest.mark.parametrize(
     ("alerts", "complaint"),
     [
         ({"routes": [{"receivers": ["caht"]}]}, "`caht`, but no receiver has that name. There are: chat"),
         ({"heartbeat": "dog"}, "`dog`, but no receiver"),
         ({"routes": [{"receivers": ["chat"], "kinds": ["thermal"]}]}, "no kind of finding 'thermal'"),
+        ({"routes": [{"receivers": ["chat"], "nodes": ["n[01-09]"]}]}, "a list or a range"),
+        ({"heartbeat": "chat"}, "The heartbeat would page"),
     ],
 )
 def test_a_route_that_leads_nowhere_is_refused(alerts, complaint):
     with pytest.raises(UserError, match=complaint):
-        Router(settings_of(**alerts).alerts)
+        Router(settings_of(**alerts).alerts, pagers={"chat"})
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from gpulens_alerts.journal import Journal, Overtaken, Writer
 from gpulens_alerts.notification import Refused, TryAgain
 from gpulens_core.errors import UserError
 from gpulens_core.settings.alerts import Match
+from gpulens_core.store import disk
 from support.alerting import EPOCH, Inbox, Process, live, publish, settings_of
 from support.results import at
 
@@ -137,3 +138,27 @@ def test_a_damaged_silence_or_a_stray_file_silences_nothing(store, caplog):
     assert chat.story() == [("new", "a")]
     assert len(status.deliveries(folder, None, None, False, 10)) == 1
     assert caplog.text.count("cannot be read") == 1
+
+
+@pytest.mark.parametrize("shelf", ["log", "snapshots"])
+def test_tidying_that_fails_sends_nothing_twice_and_is_tried_again(
+    store, short_journal, monkeypatch, caplog, shelf
+):
+    def create(path, *rest, create=disk.create):
+        if path.parent.name == shelf:
+            raise OSError(122, "Disk quota exceeded")
+        return create(path, *rest)
+
+    chat = Inbox()
+    process = Process(store, BRISK, chat=chat)
+    with monkeypatch.context() as patch:
+        patch.setattr(disk, "create", create)
+        for number in range(6):
+            publish(store, [live(f"f{number}", 0, kind="hang", node=f"n{number}")])
+            process.look(number)
+        process.look(6, 7, 8)
+    assert chat.story() == [("new", f"f{number}") for number in range(6)]
+    assert caplog.text.count("Disk quota exceeded") == 1
+    process.look(*range(3600, 3620, 5))
+    assert len(Folder(store).stems("journal")) < 4
+    assert len(status.deliveries(Folder(store), None, None, False, 50)) == 6

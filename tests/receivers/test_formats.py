@@ -78,9 +78,18 @@ def test_a_resolution_gives_the_length_and_the_cost_and_asks_for_nothing():
     assert message.facts["Cost"] == "1.5 GPU-hours"
 
 
-def test_without_a_dashboard_the_runbook_is_named():
+def test_without_a_dashboard_commands_lead_to_the_incident_and_the_runbook():
     message = compose(notification(finding(url=None, runbook_url=None)))
-    assert (message.links, message.references[-1]) == ({}, "Runbook: docs/runbooks/thermal_throttling.md")
+    assert message.links == {}
+    assert message.references[1:] == [
+        "Incident: gpulens findings f-gpu07",
+        "Runbook: gpulens findings --runbook thermal_throttling (docs/runbooks/thermal_throttling.md)",
+    ]
+
+
+def test_alertmanager_can_tell_a_simulation_from_the_real_thing():
+    real, simulated = (alertmanager.alerts(notification(simulated=each), START)[0] for each in (False, True))
+    assert simulated["labels"] == real["labels"] | {"simulated": "true"}
 
 
 def test_the_reference_library_verifies_the_signature_with_the_old_key_and_the_new(server):

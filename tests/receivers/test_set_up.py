@@ -33,7 +33,7 @@ def test_a_url_alone_tells_the_type(url, expected):
 
 
 def test_secrets_come_from_a_file_or_a_variable(server, tmp_path, monkeypatch):
-    (tmp_path / "token").write_text("bearer-token\n")
+    (tmp_path / "token").write_bytes(b"\xef\xbb\xbfbearer-token\r\n")  # as Notepad saves it
     monkeypatch.setenv("ALERTMANAGER_URL", f"{server.url}/prefix/")
     entry = ReceiverSettings("am", "alertmanager", "env:ALERTMANAGER_URL", f"file:{tmp_path}/token")
     make_receiver(entry).send(notification())
@@ -59,7 +59,7 @@ def test_secrets_come_from_a_file_or_a_variable(server, tmp_path, monkeypatch):
         ({"url": f"file:/nowhere/{TOKEN}"}, "No such file"),
         ({"url": URL, "secret": TOKEN * 4}, "whsec_"),
         ({"url": URL, "secret": "whsec_c2hvcnQ="}, "24 bytes"),
-        ({"url": URL, "secret": ""}, "one line"),
+        ({"url": URL, "secret": ""}, "is empty"),
         ({"url": URL, "secret": TOKEN, "type": "slack"}, "Remove `secret`"),
         ({"url": URL, "type": "pagerduty"}, "integration key"),
     ],

@@ -83,7 +83,7 @@ class Timeline:
             outbox.expire(self.state, self.settings, now)
             for receiver in self.state.channels:
                 while delivery := outbox.take(self.state, receiver, now):
-                    outbox.settle(self.state, delivery, self._try(delivery), self.settings, now)
+                    outbox.settle(self.state, delivery, self._try(delivery), now)
 
     def story(self, receiver="chat"):
         """When each message arrived, why it was sent, and the findings that it carried."""
@@ -137,9 +137,6 @@ class Inbox:
         if self.error:
             raise self.error
         self.messages.append(notification)
-
-    def close(self):
-        pass
 
     def story(self):
         return [(each.reason, *(finding.id for finding in each.findings)) for each in self.messages]

@@ -71,6 +71,8 @@ def _look_up(key: str, value: str | None) -> str | None:
         except (OSError, ValueError, RuntimeError) as error:
             reason = getattr(error, "strerror", None) or "not a text file"
             raise UserError(f"cannot read the file that `{key}` names: {reason}.") from None
-    if not (value := value.strip()) or not value.isprintable():
+    if not (value := value.strip()):
+        raise UserError(f"its `{key}` is empty.")
+    if not value.isprintable():
         raise UserError(f"its `{key}` must be one line of text.")
     return value

@@ -32,9 +32,6 @@ class Alertmanager:
     def send(self, notification: Notification) -> None:
         self._endpoint.post(msgspec.json.encode(alerts(notification, datetime.now(UTC))), self._headers)
 
-    def close(self) -> None:
-        pass
-
 
 def alerts(alert: Notification, now: datetime) -> list[dict[str, Any]]:
     """A node's clock may be ahead, and an alert that ends in the future is still firing."""
@@ -58,6 +55,7 @@ def _labels(alert: Notification, severity: str) -> dict[str, str]:
         "cluster": _name(alert.cluster),
         "severity": severity,
         "alert_key": alert.key,
+        **({"simulated": "true"} if alert.simulated else {}),
     }
 
 

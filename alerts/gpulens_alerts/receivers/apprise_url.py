@@ -55,9 +55,6 @@ class AppriseUrl:
             raise failure_of(outcome.status, outcome.retry_after)
         raise TryAgain("Apprise could not send it; `apprise -vv -b test URL` says why")
 
-    def close(self) -> None:
-        pass
-
     def _call(self, message: dict[str, str] | None) -> _Outcome:
         """The URL goes by way of standard input, since any user can read a command line."""
         request = msgspec.json.encode({"url": self._url, "timeout_s": self._timeout_s, "message": message})

@@ -19,7 +19,7 @@ class Message(NamedTuple):
     facts: dict[str, str]
     action: str | None
     others: list[str]  # the group's other findings, under a heading
-    references: list[str]  # the alert's key, and the runbook if there is no link to it
+    references: list[str]  # the alert's key, and commands in place of links that are missing
     links: dict[str, str]  # from the settings, not from users
 
     def body(self) -> str:
@@ -46,14 +46,13 @@ def compose(alert: Notification) -> Message:
     worst, firing = alert.findings[0], alert.status == "firing"
     summary = _line(worst.summary if firing else f"It was: {worst.summary}", _SENTENCE_CHARS)
     links = {"Incident": alert.url or worst.url, "Runbook": worst.runbook_url if firing else None}
-    runbook = [f"Runbook: {worst.runbook}"] if firing and not worst.runbook_url else []
     return Message(
         headline,
         [summary, *note],
         {label: _line(text) for label, text in _facts(alert, worst).items() if text},
         _line(worst.action, _SENTENCE_CHARS) if firing else None,
         _others(alert) if firing else [],
-        [_handle(alert), *runbook],
+        [_handle(alert), *map(_line, _commands(alert, worst) if firing else [])],
         {label: url for label, url in links.items() if url},
     )
 
@@ -89,6 +88,12 @@ def _handle(alert: Notification) -> str:
     if alert.status == "firing" and alert.reason not in ("acknowledged", "test"):
         return f"Acknowledge: gpulens alerts ack {alert.key}"
     return f"Alert: {alert.key}"
+
+
+def _commands(alert: Notification, worst: Finding) -> list[str]:
+    incident = [] if worst.url or alert.reason == "test" else [f"Incident: gpulens findings {worst.id}"]
+    runbook = f"Runbook: gpulens findings --runbook {worst.kind} ({worst.runbook})"
+    return incident if worst.runbook_url else [*incident, runbook]
 
 
 def _facts(alert: Notification, worst: Finding) -> dict[str, str | None]:

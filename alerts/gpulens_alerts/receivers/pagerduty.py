@@ -29,9 +29,6 @@ class PagerDuty:
             raise Refused("a heartbeat would open a PagerDuty incident; send it to another receiver")
         self._endpoint.post(msgspec.json.encode(event(notification) | {"routing_key": self._routing_key}))
 
-    def close(self) -> None:
-        pass
-
 
 def event(alert: Notification) -> dict[str, Any]:
     if alert.status == "resolved" or alert.reason == "acknowledged":

@@ -24,9 +24,6 @@ class Slack:
     def send(self, notification: Notification) -> None:
         self._endpoint.post(msgspec.json.encode(payload(notification)))
 
-    def close(self) -> None:
-        pass
-
 
 def payload(alert: Notification) -> dict[str, Any]:
     message = compose(alert)

@@ -42,9 +42,6 @@ class Webhook:
             headers["webhook-signature"] = " ".join(f"v1,{digest}" for digest in digests)
         self._endpoint.post(body, headers)
 
-    def close(self) -> None:
-        pass
-
 
 def payload(alert: Notification) -> dict[str, Any]:
     message = compose(alert)
