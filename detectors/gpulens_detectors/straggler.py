@@ -41,7 +41,9 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
     rows = rows.with_columns(held_pct=pl.max_horizontal(_fell_behind(settings), _always_behind(settings)))
     behind = pl.col("held_pct").is_not_null()
     rows = rows.with_columns(behind_gpus=count(behind), behind_nodes=nodes_with(behind))
-    lagging = behind & _stand_out() & ~pl.col("braked") & ~pl.col("serving")
+    # GPUs that follow requests, or mostly wait anyway, differ from each other by chance.
+    in_step = (2 * count(pl.col("steady")) > _GPUS) & ~pl.col("serving")
+    lagging = behind & in_step & _stand_out() & ~pl.col("braked")
     return _add_braked_cost(rows.with_columns(lagging=lagging.fill_null(False)))
 
 

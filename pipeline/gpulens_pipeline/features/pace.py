@@ -103,6 +103,7 @@ def _add_slack(history: History) -> None:
     history.add(
         spin_pct=(pl.col("slack_pct") - (100 - busy_share)).clip(-100, 100),
         slack_noise_pct=steps,
+        steady=(usual_busy >= 80) & (steps <= 10),
         spin_noise_pct=(steps**2 + snapshots).sqrt(),
     )
 

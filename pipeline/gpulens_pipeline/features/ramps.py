@@ -3,7 +3,7 @@
 import polars as pl
 
 from gpulens_core.metrics.model import MIB
-from gpulens_pipeline.features.history import History, before, faded, latest, peak, total
+from gpulens_pipeline.features.history import History, before, faded, faded_mean, latest, peak, total
 
 LEAP_SHARE = 0.1  # of the capacity, in one window: an allocation, not a leak
 _FASTEST_SHARE_PER_S = 0.004  # between samples that are far apart, a leak may add more than a leap
@@ -56,6 +56,8 @@ def add_ramp(
             f"{name}_top_mib_per_s": peak(pl.when(inside & (rate > 0)).then(rate / MIB), name, step=1 / 64),
         }
     )
+    # The trend still remembers the step before the ramp, and a large one would hide that the ramp slows.
+    faded_mean(history, f"{name}_lately", rate, pl.when(inside).then(step_s), _TREND_HALF_LIFE_S, name)
     # A buffer that filled and was emptied once will be again, after about as long.
     undone_s = pl.when(dropped & (step_s <= _LONGEST_GAP_S)).then(before(f"{name}_s", owner))
     history.carry(**{f"{name}_undone_s": peak(undone_s, owner)})
@@ -70,7 +72,8 @@ def add_ramp(
     add(
         evenness=mean / MIB / column("top_mib_per_s"),
         lasts=_will_fill(room, mean, rate, step_s / 2, seconds),
-        trend_lasts=(seconds >= _TREND_KNOWN_S) & _will_fill(room, mean, trend, _TREND_LAG_S, seconds),
+        trend_lasts=(seconds >= _TREND_KNOWN_S)
+        & _will_fill(room, mean, column("lately"), _TREND_LAG_S, seconds),
     )
     # The last step tells at once where growth is even. Noisy growth takes the trend.
     steady = pl.when(column("evenness") >= 0.7).then(column("lasts")).otherwise(column("trend_lasts"))
