@@ -37,15 +37,16 @@ def take(state: State, receiver: str, now: float) -> Delivery | None:
         if delivery.receiver == receiver:
             heads.setdefault(delivery.notification.key, delivery)
     due = (each for each in heads.values() if not each.tries or now >= channel.retry_at)
-    if (chosen := min(due, key=_urgency, default=None)) is None:
+    if (chosen := min(due, key=lambda each: _urgency(each, channel), default=None)) is None:
         return None
     state.outbox[chosen.notification.id] = chosen = replace(chosen, tries=chosen.tries + 1)
     return chosen
 
 
-def _urgency(delivery: Delivery) -> tuple[bool, int, int]:
-    message = delivery.notification
-    return message.reason in _ROUTINE, delivery.tries, -RANK[message.severity]
+def _urgency(delivery: Delivery, channel: Channel) -> tuple[int, ...]:
+    """The worst first. But while tries fail they take turns, since one message may be what fails."""
+    routine, rank = delivery.notification.reason in _ROUTINE, -RANK[delivery.notification.severity]
+    return (routine, delivery.tries, rank) if channel.failures else (routine, rank, delivery.tries)
 
 
 def settle(state: State, delivery: Delivery, error: DeliveryError | None, now: float) -> None:

@@ -134,3 +134,16 @@ def test_a_blip_that_strikes_many_messages_backs_off_as_for_one():
     line.failing.clear()
     line.run(90)
     assert [seconds for seconds, *_ in line.story()] == [3] * 8
+
+
+def test_when_a_receiver_is_back_a_page_does_not_wait_behind_its_backlog():
+    line = Timeline()
+    line.failing["chat"] = DOWN
+    line.open("page", kind="hardware_fault", severity="critical")
+    line.run(100)
+    for number in range(5):
+        line.open(f"f{number}", kind="hang", node=f"m{number}")
+    line.run(10)
+    line.failing.clear()
+    line.run(60)
+    assert [names for *_, names in line.story()] == ["f0", "page", "f1", "f2", "f3", "f4"]
