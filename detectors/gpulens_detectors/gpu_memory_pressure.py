@@ -64,14 +64,21 @@ def _has_grown(name: str, share: float) -> pl.Expr:
     return pl.col(f"{name}_bytes") >= share * pl.col("capacity_bytes")
 
 
+def _watched(seconds: str, limits: GpuMemory) -> pl.Expr:
+    """An allocator settles over a job's first minutes. Where there is time to spare, wait for it to slow."""
+    settling = (pl.col("flat_s") < 60) & (pl.col("ramp_evenness").fill_null(0) < 0.95)
+    patience_s = pl.when(settling).then((pl.col("memory_exhaustion_s") / 3).clip(0, 300))
+    return pl.col(seconds) >= pl.max_horizontal(limits.growing_s, patience_s)
+
+
 def _climbs(limits: GpuMemory) -> pl.Expr:
     steady = (pl.col("climb_rises") >= _LEAST_RISES) & (pl.col("steady_rises") >= _LEAST_STEADY_RISES)
-    lasting = (pl.col("climb_s") >= limits.growing_s) & ~pl.col("levelling_off")
+    lasting = _watched("climb_s", limits) & ~pl.col("levelling_off")
     return pl.col("climbing") & steady & lasting & _has_grown("climb", 0.02)
 
 
 def _ramps(limits: GpuMemory) -> pl.Expr:
-    lasting = (pl.col("ramp_s") >= limits.growing_s) & (pl.col("ramp_steps") >= _LEAST_RISES - 1)
+    lasting = _watched("ramp_s", limits) & (pl.col("ramp_steps") >= _LEAST_RISES - 1)
     return pl.col("ramp_left_s").is_not_null() & lasting & _has_grown("ramp", 0.02)
 
 

@@ -17,7 +17,9 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     # Slow samples cannot tell a run of luck from a recovery.
     going_on = (pl.when(proven).then("recent_wait_pct").otherwise("wait_pct") >= limits.wait_pct - 5) | slow
     counts = proven & (~slow | (pl.col("wait_pct") >= 50))
-    unexplained = ~pl.col("harmed") & (pl.col("explained_share") < 0.2)
+    unexplained = (
+        pl.col("stalled_on").is_null() & ~pl.col("lately_stalled") & (pl.col("explained_share") < 0.2)
+    )
     bursts = Rule(
         name="bursts",
         kind="gpu_starvation",

@@ -52,7 +52,9 @@ def _fell_behind(settings: DetectorSettings) -> pl.Expr:
     own, peers, slack = pl.col("wait"), pl.col("peer_wait"), pl.col("peer_slack_pct")
     held = pl.min_horizontal((peers - own) / (100 - own) * 100, slack)
     scatter = (own - peers).abs().quantile(0.4, "lower").over(MOMENT)
-    least = pl.max_horizontal(settings.straggler.slack_pct, 2 * pl.col("noise"), 3 * scatter)
+    least = pl.max_horizontal(
+        settings.straggler.slack_pct, (2 + 0.6 * pl.col("slowly_sampled")) * pl.col("noise"), 3 * scatter
+    )
     # Where the whole job has changed its pace, its GPUs may well have changed by different amounts.
     least = pl.when((own > 0.7 * peers) | (count(pl.col("braked")) > 0)).then(3 * least).otherwise(least)
     # Peers that have stopped are at a barrier, while one rank evaluates or saves. Not for ever, though.

@@ -16,7 +16,17 @@ _FIGURES = (
     *("work", "slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s", "longest_stop_s"),
     *("sudden_slack_pct", "own_loss_pct"),
 )
-_FLAGS = ("simulated", "steady", "paused", "spinning", "had_worked", "writing", "serving", "braked")
+_FLAGS = (
+    "simulated",
+    "slowly_sampled",
+    "steady",
+    "paused",
+    "spinning",
+    "had_worked",
+    "writing",
+    "serving",
+    "braked",
+)
 PULSES = pl.Schema(
     dict.fromkeys(("cluster", "node", "gpu_key", "gpu_model", *IDENTITY, *OWNER), pl.String())
     | {"gpu": pl.Int32()}

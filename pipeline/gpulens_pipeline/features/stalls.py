@@ -5,7 +5,7 @@ import polars as pl
 from gpulens_core.metrics.model import MIB
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.settings.waiting import Contention
-from gpulens_pipeline.features.history import History
+from gpulens_pipeline.features.history import History, faded_mean
 from gpulens_pipeline.features.shared import FILESYSTEMS, add_filesystems, is_slow
 
 CHECKPOINT_BYTES_PER_S = 20 * MIB
@@ -35,7 +35,14 @@ def _traffic(direction: str, *stores: str) -> pl.Expr:
 def _add_io(history: History, settings: Contention) -> None:
     # A healthy loader with many workers always has one blocked, so they count only on slow storage.
     ranks = pl.len().over("moment", "run_id")
-    own_blocked = _share_pct(pl.col("job_blocked_task_count") / ranks)
+    if history.has("job_blocked_task_count", "blocked_tasks"):
+        # The count is a snapshot, so it takes several to tell a stall from the odd read.
+        count = pl.col("job_blocked_task_count")
+        history.scope("snapshots", pl.col("another_run"), longest_step_s=pl.col("moments"))
+        faded_mean(history, "blocked_tasks", count, pl.col("moments"), 4, "snapshots")
+        own_blocked = _share_pct(pl.when(count.is_not_null()).then("blocked_tasks") / ranks)
+    else:
+        own_blocked = pl.lit(None, pl.Float64)
     blocked = pl.coalesce(own_blocked, _share_pct(pl.col("host_blocked_task_count")))
     slow_disk = is_slow(history, "disk", settings.disk_latency_s)
     add_filesystems(history, settings)

@@ -99,6 +99,8 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     history.carry(harmed_s=total(pl.when("harmed").then("sampled_s"), "stall"))
     checkpoint = saving & (pl.col("harmed_s") < limits.checkpoint_s)
     history.add(stall_cause=pl.when(pl.col("harmed") & ~checkpoint).then(layer))
+    history.carry(stalled_at=latest(pl.when(pl.col("stall_cause").is_not_null()).then("window"), "run"))
+    history.add(lately_stalled=(pl.col("window") - pl.col("stalled_at") <= 180_000).fill_null(False))
 
 
 def _add_work_lost(history: History, calm: pl.Expr, limits: Contention) -> None:
