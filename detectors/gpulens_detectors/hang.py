@@ -26,26 +26,28 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
         barrier_s=pl.col("longest_stop_s").min().over(MOMENT),
     )
     still, stood_s = _SPINNERS + pl.col("idle_gpus") == _GPUS, pl.col("stood_s")
-    plain = (
-        still & (_SPINNERS >= 2) & (2 * _SPINNERS >= _GPUS) & (count(_SPINNING & pl.col("had_worked")) > 0)
-    )
+    plain = still & (_GPUS >= 2) & (2 * _SPINNERS >= _GPUS) & (count(_SPINNING & pl.col("had_worked")) > 0)
     # The rank that the others wait for may be at work on a node that is not heard.
     expected = (stood_s <= 1.5 * pl.col("barrier_s")) | (pl.col("unheard_nodes") > 0)
-    # One GPU alone, or a job that never did more, may be a light workload. Time tells.
-    overdue = (stood_s >= settings.hang.critical_s) & (still | (~NAMED & (_SPINNERS >= 2)))
-    saving = (count(pl.col("writing")) > 0) & (stood_s < settings.contention.checkpoint_s)
-    hung = ((plain & ~expected) | overdue) & (_SPINNERS > 0) & ~saving & (_SPINNING | (_IDLE & NAMED))
+    # In a log that names no job, those that still work may be another's. One alone is a straggler.
+    apart = ~NAMED & (_SPINNERS >= 2) & (_GPUS - _SPINNERS - pl.col("idle_gpus") != 1)
     outnumbered = (pl.col("idle_nodes") == 1) & (pl.col("idle_gpus") <= _SPINNERS)
-    return rows.with_columns(hung=hung.fill_null(False), plain=plain, odd=_IDLE & outnumbered)
+    odd = _IDLE & outnumbered & (NAMED | (still & pl.col("paused")))
+    stuck = (_SPINNERS > 0) & (still | apart) & (_SPINNING | odd | (_IDLE & NAMED))
+    saving = (count(pl.col("writing")) > 0) & (stood_s < settings.contention.checkpoint_s)
+    # One GPU alone, or a job that never did more, may be a light workload. Time tells.
+    hung = ((plain & ~expected) | (stood_s >= settings.hang.critical_s)) & ~saving
+    return rows.with_columns(stuck=stuck, hung=hung, plain=plain, odd=odd.fill_null(False))
 
 
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits = settings.hang
     overdue = pl.col("stood_s") >= pl.max_horizontal(limits.critical_s, 1.5 * pl.col("barrier_s"))
+    beyond_doubt = pl.col("plain") & pl.col("traffic_known")
     evidence = {
         **figures("last", "job_gpus", "spinning_gpus", "idle_gpus", "unheard_nodes"),
         **figures("max", "stood_s"),
-        **figures("mean", "power_w"),
+        **figures("last", "power_w"),
         "had_worked": Figure(pl.col("plain") | pl.col("had_worked"), "last"),
         "job_known": Figure(NAMED, "last"),
         "cause_known": Figure(pl.lit(False), "last"),
@@ -56,7 +58,8 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         kind="hang",
         headline="Hang",
         source="gangs",
-        severity=critical_if(pl.col("plain") & overdue),
+        # Level 0 opens nothing, but counts toward the start and the cost.
+        severity=pl.when("hung").then(critical_if(beyond_doubt & overdue)).otherwise(0),
         subject=GPU_AND_RUN,
         group_by="run",
         hold_s=limits.hold_s,
@@ -66,10 +69,10 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         role="effect",
         shared=pl.col("run_id"),
     )
-    hung, odd = pl.col("hung"), pl.col("odd")
+    stuck, odd = pl.col("stuck"), pl.col("odd")
     return [
-        hang(name="hang", when=hung & ~odd, evidence=evidence, explain=_explain, per_gpu=False),
-        hang(name="hang_odd", when=hung & odd, evidence=evidence | where, explain=_explain_odd, priority=1),
+        hang(name="hang", when=stuck & ~odd, evidence=evidence, explain=_explain, per_gpu=False),
+        hang(name="hang_odd", when=stuck & odd, evidence=evidence | where, explain=_explain_odd, priority=1),
     ]
 
 
@@ -78,10 +81,13 @@ _RESTART = (
 )
 
 
+def _look_busy(gpus: int) -> str:
+    return "one GPU looks busy but does no work" if gpus == 1 else f"{gpus:,} GPUs look busy but do no work"
+
+
 def _explain(evidence: Evidence) -> tuple[str, str]:
     gpus = evidence["spinning_gpus"]
-    detail = "the GPU looks busy but does" if gpus == 1 else f"{gpus:,} GPUs look busy but do"
-    detail += " no work" + phrase(", at {power_w:.0f} W", evidence)
+    detail = _look_busy(gpus) + phrase(", at {power_w:.0f} W", evidence)
     if not evidence["had_worked"]:
         detail += "; no work has been seen from this job, so it may only be a very light one"
     elif evidence["unheard_nodes"]:
@@ -94,7 +100,7 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
 def _explain_odd(evidence: Evidence) -> tuple[str, str]:
     which = phrase("GPU {idle_gpu} of ", evidence) if evidence["idle_gpus"] == 1 else ""
     return (
-        phrase("{spinning_gpus:,} GPUs look busy but do no work", evidence)
-        + f"; they wait for {which}{evidence['idle_node']}, which is idle, and the data does not show why",
+        _look_busy(evidence["spinning_gpus"])
+        + f"; the job waits for {which}{evidence['idle_node']}, which is idle, and the data does not show why",
         f"Look at the idle rank's process first: it may be blocked, dead or saving a checkpoint. {_RESTART}",
     )

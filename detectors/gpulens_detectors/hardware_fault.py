@@ -91,7 +91,8 @@ def _explain_remap(evidence: Evidence) -> tuple[str, str]:
 
 def _link_rule(limits: Faults) -> Rule:
     # An idle GPU slows its link to save power, so only a loaded one tells.
-    loaded = pl.col("activity_pct") >= 90
+    # But not only a saturated one: a slow link makes it wait.
+    loaded = pl.col("activity_pct") >= 50
     fell = pl.any_horizontal((pl.col(link) < pl.col(f"best_{link}")).fill_null(False) for link in _LINKS)
     behind_peers = pl.any_horizontal((pl.col(f"peer_{link}_gap") < 0).fill_null(False) for link in _LINKS)
     # A card that has always sat in a narrow slot is worth a note, and no more.
@@ -111,7 +112,7 @@ def _link_rule(limits: Faults) -> Rule:
         severity=pl.when(fell | behind_peers).then(WARNING).otherwise(INFO),
         hold_s=limits.link_hold_s,
         clear_s=None,
-        recovered=loaded & ~degraded,
+        recovered=pl.any_horizontal(pl.col(*_LINKS).is_not_null()) & ~degraded,
         evidence=figures("last", *_LINKS)
         | {f"expected_{link}": Figure(expected[link], "last") for link in _LINKS},
         explain=_explain_link,

@@ -4,11 +4,12 @@ import polars as pl
 
 from gpulens_core.findings import counted
 from gpulens_core.settings.detectors import DetectorSettings
-from gpulens_detectors.gang import MOMENT, NAMED, assumption, count, nodes_with, typical
+from gpulens_detectors.gang import IDLE_PCT, MOMENT, NAMED, assumption, count, nodes_with, typical
 from gpulens_detectors.rule import GPU_AND_RUN, Evidence, Figure, Rule, figures, phrase
 
 _SLACK, _GPUS = pl.col("slack_pct"), pl.col("job_gpus")
 _SLOW_CLOCK = 0.88  # of its peers'
+_STOPPED = pl.col("spinning") | (pl.col("paused") & ~pl.col("activity_pct").is_between(IDLE_PCT, 90))
 _COMPARED = (
     *("slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s"),
     *("sudden_slack_pct", "activity_pct", "power_w", "memory_used_bytes"),
@@ -32,13 +33,15 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
 
     rows = pulses.with_columns(
         *(typical(pl.col(name)).alias(f"peer_{name}") for name in _COMPARED),
-        peers_paused=2 * count(pl.col("paused")) >= _GPUS,
+        peers_paused=2 * count(_STOPPED) >= _GPUS,
         peer_clock_mhz=typical(pl.col("loaded_clock_mhz"), "gpu_model"),
         peer_work=pl.col("work").quantile(0.5, "lower").over(*MOMENT, "gpu_model"),
     ).with_columns(
         wait=chosen("{}_pct").clip(0), peer_wait=chosen("peer_{}_pct"), noise=chosen("peer_{}_noise_pct")
     )
-    rows = rows.with_columns(held_pct=pl.max_horizontal(_fell_behind(settings), _always_behind(settings)))
+    rows = rows.with_columns(
+        held_pct=pl.max_horizontal(_fell_behind(settings), _always_behind(settings), _idles_alone())
+    )
     behind = pl.col("held_pct").is_not_null()
     rows = rows.with_columns(behind_gpus=count(behind), behind_nodes=nodes_with(behind))
     # GPUs that follow requests, or mostly wait anyway, differ from each other by chance.
@@ -72,6 +75,14 @@ def _always_behind(settings: DetectorSettings) -> pl.Expr:
     busy = pl.min_horizontal("activity_pct", "peer_activity_pct") >= 80
     waited_for = (held >= settings.straggler.slack_pct) & ~pl.col("peers_paused")
     return pl.when(NAMED & slow & busy & waited_for).then(held)
+
+
+def _idles_alone() -> pl.Expr:
+    """Peers that wait can look as busy as ever: nothing shows it in a log of utilization alone."""
+    idle = _SLACK - pl.col("spin_pct")
+    fell = (idle >= 20) & (pl.col("sudden_slack_pct") >= 15) & ~_STOPPED
+    unmoved = (pl.col("peer_activity_pct") >= 90) & (pl.col("peer_slack_pct") < 5)
+    return pl.when(fell & unmoved).then(idle)
 
 
 def _stand_out() -> pl.Expr:
@@ -123,6 +134,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             "utilization_pct": Figure(pl.col("activity_pct"), "mean"),
             "peer_utilization_pct": Figure(pl.col("peer_activity_pct"), "mean"),
             **figures("mean", "loaded_clock_mhz", "peer_clock_mhz", "power_w", "peer_power_w"),
+            **figures("mean", "peer_slack_pct"),
             **figures("max", "job_gpus"),
             "job_known": Figure(NAMED, "last"),
             "cause_known": Figure(pl.lit(False), "last"),
@@ -155,10 +167,13 @@ def rules(settings: DetectorSettings) -> list[Rule]:
 
 def _explain(evidence: Evidence) -> tuple[str, str]:
     others = counted(round(evidence["waiting_gpus"]), "other GPU")
-    harm = f"it holds {others} back by {evidence['slowdown_pct']:.0f}%{assumption(evidence)}"
-    if evidence.get("utilization_pct", 100) <= evidence.get("peer_utilization_pct", 0) - 4:
+    late = evidence.get("utilization_pct", 100) <= evidence.get("peer_utilization_pct", 0) - 4
+    holds = "holds" if evidence.get("peer_slack_pct", 0) >= 3 or not late else "may hold"
+    harm = f"it {holds} {others} back by {evidence['slowdown_pct']:.0f}%{assumption(evidence)}"
+    if late:
         return (
-            harm + "; it idles while they wait, so its host is late, and the data does not show with what",
+            harm
+            + "; it idles while they are busy, so its host is late, and the data does not show with what",
             "See what this rank's process does between steps (py-spy dump): loading, logging, garbage "
             "collection, or a neighbour on its cores. If it follows the node, restart the job without it.",
         )
@@ -173,10 +188,10 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
                 evidence,
             ),
             "Look for locked clocks or a lowered power limit (nvidia-smi -q -d CLOCK,POWER), and undo them "
-            "(nvidia-smi -rgc; -rac). If there are none, restart the job without this GPU.",
+            "(nvidia-smi -rgc; -rac). If there are none, restart the job without it.",
         )
     return (
         harm + "; it computes for longer than they do, and the data does not show why",
         "Check whether this rank has more to do than the others, such as longer sequences. If not, restart "
-        "the job without this GPU and test it (dcgmi diag -r 3).",
+        "the job without it and test it (dcgmi diag -r 3).",
     )

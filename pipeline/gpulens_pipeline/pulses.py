@@ -23,6 +23,7 @@ _FLAGS = (
     "paused",
     "spinning",
     "had_worked",
+    "traffic_known",
     "writing",
     "serving",
     "braked",

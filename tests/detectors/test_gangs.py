@@ -65,6 +65,7 @@ HOT = {"clock_reasons": in_fault(0x20, 0), "temperature_c": in_fault(87, 60)}
 NODE_1 = [(1, gpu) for gpu in range(4)]
 UNNAMED = {"nodes": 1, "size": 8, "odd_places": [(0, 5)], "drop": ["job", "run_id"]}
 STUCK = rank(pace=in_fault(0, 1, end=900))
+IDLE = rank(pace=in_fault(0, 1, end=900), busy=in_fault(0, 1, end=900))
 BRIEFLY_STUCK = rank(pace=in_fault(0, 1, end=420))
 READING = rank(pace=in_fault(0.5, 1), busy=in_fault(0.5, 1))
 SLOW_NFS = {
@@ -101,10 +102,16 @@ CASES = {
     "slow node": job(SLOWED, rank(), NODE_1),
     "slow kernels in a log": job(SLOWED, rank(), **UNNAMED),
     "hang": job(STUCK),
-    "hang with an idle rank": job(STUCK, rank(pace=in_fault(0, 1, end=900), busy=in_fault(0, 1, end=900))),
+    "hang with an idle rank": job(STUCK, IDLE),
     "hang in a log of power": job(
         STUCK, **UNNAMED | {"drop": ["run_id", "sm_active_pct", "memory_busy_pct"]}
     ),
+    "hang with stale counters": job(rank(power_w=in_fault(100, 690, end=900) + noise(2))),
+    "hang of two": job(STUCK, IDLE, [(0, 1)], nodes=1, size=2),
+    "hang with an idle rank in a log": job(STUCK, IDLE, **UNNAMED),
+    "peers that mostly sleep": job(rank(pace=in_fault(0.15, 1), busy=in_fault(0.15, 1)), rank()),
+    "peers that show nothing": job(rank(), rank(utilization_pct=in_fault(50, 100))),
+    "a long evaluation in a log": job(STUCK, rank(), **UNNAMED),
     "short hang": job(BRIEFLY_STUCK),
     "hang from the start": job(rank(pace=0)),
     "barriers": job(rank(pace=pl.when((t > 200) & (t % 250 < 90)).then(0).otherwise(1))),
@@ -154,6 +161,12 @@ LOOK_ALIKES = {
     },
     "a slow loader as the network stirs": plus(
         job(rank(pace=in_fault(0.7, 1), busy=in_fault(0.7, 1))), hosts("n0", "n1", **CONGESTED)
+    ),
+    "a light job after a heavy one": job(
+        rank(
+            demand=during(0, 300, 1, 0.03), memory_used_bytes=during(0, 300, 6e10, during(300, 400, 0, 6e9))
+        ),
+        **UNNAMED | {"drop": ["run_id", "sm_active_pct", "memory_busy_pct"]},
     ),
     "profiling that starts late": job(rank(), rank(sm_active_pct=pl.when(t > 100).then(80.0))),
 }
@@ -233,6 +246,9 @@ def test_a_stragglers_cost_is_the_whole_jobs():
         ("slow node", ["n1"], [0, 1, 2, 3]),
         ("slow clock from the start", ["n1"], [2]),
         ("slow kernels in a log", ["n0"], [5]),
+        ("a long evaluation in a log", ["n0"], [5]),
+        ("peers that mostly sleep", ["n1"], [2]),
+        ("peers that show nothing", ["n1"], [2]),
     ],
 )
 def test_other_stragglers(case, nodes, gpus):
@@ -252,15 +268,29 @@ def test_a_hang_spans_the_job_and_blames_no_rank_without_evidence():
 def test_a_hang_names_the_rank_that_is_idle():
     (finding,) = found("hang with an idle rank")
     assert (finding["kind"], finding["node"], finding["gpu"]) == ("hang", "n1", 2)
-    assert "wait for GPU 2 of n1" in finding["summary"]
+    assert "waits for GPU 2 of n1" in finding["summary"]
 
 
 @pytest.mark.parametrize(
     ("case", "severity"),
-    [("hang in a log of power", "critical"), ("short hang", "warning"), ("hang from the start", "warning")],
+    [
+        ("hang in a log of power", "warning"),
+        ("hang with stale counters", "critical"),
+        ("hang of two", "critical"),
+        ("short hang", "warning"),
+        ("hang from the start", "warning"),
+    ],
 )
 def test_a_hang_pages_only_when_it_is_long_and_plain(case, severity):
     assert [(finding["kind"], finding["severity"]) for finding in found(case)] == [("hang", severity)]
+
+
+def test_a_hang_that_takes_minutes_to_be_sure_of_starts_when_it_began():
+    assert found("hang from the start")[0]["start"] <= at(20)
+
+
+def test_the_idle_rank_is_named_in_a_log_too():
+    assert [finding["gpu"] for finding in found("hang with an idle rank in a log")] == [5]
 
 
 def test_a_barrier_that_a_job_has_come_out_of_is_no_hang_the_next_time():

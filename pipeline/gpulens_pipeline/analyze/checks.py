@@ -20,7 +20,7 @@ _FLAGS_NEEDED = {
 # The spellings that old and new drivers both accept.
 _ALWAYS_ASKED = (
     *("timestamp", "index", "uuid", "pci.bus_id", "name", "utilization.gpu", "memory.used", "memory.total"),
-    *("temperature.gpu", "clocks.sm", "clocks.max.sm", "power.draw", "power.limit"),
+    *("utilization.memory", "temperature.gpu", "clocks.sm", "clocks.max.sm", "power.draw", "power.limit"),
     "clocks_throttle_reasons.active",
 )
 

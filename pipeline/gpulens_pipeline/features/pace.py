@@ -72,7 +72,9 @@ def _add_slack(history: History) -> None:
     history.carry(top_work=peak(pl.when(settled).then("sustained_work"), "work", step=1 / 64))
     # Only its best stretches teach what is usual, or a lasting fault would soon become so.
     at_best = pl.min_horizontal("sustained_work", work / 0.85) >= 0.93 * pl.col("top_work")
-    teaching = pl.when(at_best & (work > 0)).then("sampled_s")
+    history.carry(top_busy_pct=peak(pl.when(moments > 2).then(busy), "work"))
+    busy_enough = (busy >= 0.75 * pl.col("top_busy_pct")).fill_null(True)
+    teaching = pl.when(at_best & (work > 0) & busy_enough).then("sampled_s")
     history.carry(kept_work=keep(work))
     step_pct = (work / before("kept_work") - 1).abs().clip(0, 0.5).fill_nan(None) * 100
     faded_mean(history, "usual_step_pct", step_pct, teaching, USUAL_HALF_LIFE_S, "work")
@@ -82,7 +84,10 @@ def _add_slack(history: History) -> None:
     for name, value in (("work", work), ("busy_pct", busy)):
         faded_mean(history, f"usual_{name}", value, teaching, USUAL_HALF_LIFE_S, "usual")
 
-    history.add(sudden_slack_pct=(100 - work / pl.col("usual_work") * 100).fill_nan(None))
+    share = pl.min_horizontal(
+        work / pl.col("usual_work"), pl.when(moments > 2).then(busy / pl.col("usual_busy_pct") + 0.1)
+    )
+    history.add(sudden_slack_pct=pl.when(work.is_not_null()).then(100 - share * 100).fill_nan(None))
     history.add(paused=(pl.col("sudden_slack_pct") > PAUSED_PCT) | pl.col("spinning"))
     going = pl.when(~pl.col("paused")).then(moments)
     faded_mean(history, "lately_work", work, going, _LATELY_HALF_LIFE_S, "pace")
@@ -93,7 +98,9 @@ def _add_slack(history: History) -> None:
         return (value / pl.col(f"usual_{name}") * 100).fill_nan(None)
 
     busy_share = of_usual("busy_pct", busy).clip(0, 100)
-    history.add(slack_pct=(100 - of_usual("work", work)).clip(-100, 100))
+    # No work is done while no kernel runs, whatever a stale counter says.
+    idle = pl.when((moments > 2) & (busy_share <= 80)).then(100 - busy_share)
+    history.add(slack_pct=pl.max_horizontal(100 - of_usual("work", work), idle).clip(-100, 100))
     # Utilization is a snapshot, so each sample of a GPU that sometimes waits is a toss of a coin.
     usual_busy = pl.col("usual_busy_pct").fill_null(100)
     snapshots = (usual_busy * (100 - usual_busy)).clip(0) / moments.clip(12)
@@ -112,17 +119,21 @@ def _add_spinning(history: History) -> None:
     """A kernel that polls for a peer keeps the GPU utilized, but moves no data and draws little power."""
     power, limit = pl.col("power_w"), pl.col("power_limit_w")
     moving = pl.max_horizontal("dram_active_pct", "memory_busy_pct")
-    history.carry(top_moving_pct=peak(moving, "allocation"))
+    history.carry(top_moving_pct=peak(moving, "allocation"), top_power_w=peak(power, "allocation"))
+    of_top = power / pl.col("top_power_w")
     still = (moving <= 1.5) & (pl.col("tensor_active_pct").fill_null(0) <= 0.5)
-    fallen = power <= 0.6 * pl.col("seen_power_w")
-    low = (power <= 0.4 * limit) | fallen
-    flat = pl.col("power_max_w") - pl.col("power_min_w") <= 0.1 * power
-    # By power alone, a light phase or a slow clock can look the same, unless the fall is deep.
-    deep = (power <= 0.35 * pl.col("seen_power_w")) & flat & (pl.col("clock_loss_pct").fill_null(0) < 10)
-    idling = pl.when(moving.is_null()).then(deep).otherwise(still & low.fill_null(power.is_null()))
+    low = ((power <= 0.4 * limit) | (of_top <= 0.6)).fill_null(power.is_null())
+    # By power alone a light phase can look the same. But no work fits in a fifth of it, whatever counters say.
+    braked = (
+        pl.max_horizontal("clock_loss_pct", "throttled_hw_slowdown_pct", "throttled_thermal_pct", 0) >= 10
+    )
+    fallen = ~braked & (
+        pl.col("power_max_w") / pl.col("top_power_w") <= pl.when(moving.is_null()).then(0.42).otherwise(0.22)
+    )
     history.add(
-        spinning=((pl.col("activity_pct") >= 90) & idling).fill_null(False),
-        had_worked=(fallen & (pl.col("top_moving_pct").fill_null(100) >= 5)).fill_null(False),
+        spinning=((pl.col("activity_pct") >= 90) & ((still & low) | fallen)).fill_null(False),
+        had_worked=((of_top <= 0.6) & (pl.col("top_moving_pct").fill_null(100) >= 5)).fill_null(False),
+        traffic_known=moving.is_not_null(),
     )
     # A job that has come out of a long barrier once, for a checkpoint say, will again.
     for state, now in (("spun", pl.col("spinning")), ("slept", pl.col("activity_pct") < IDLE_PCT)):

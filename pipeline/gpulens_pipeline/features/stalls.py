@@ -40,7 +40,9 @@ def _add_io(history: History, settings: Contention) -> None:
         count = pl.col("job_blocked_task_count")
         history.scope("snapshots", pl.col("another_run"), longest_step_s=pl.col("moments"))
         faded_mean(history, "blocked_tasks", count, pl.col("moments"), 4, "snapshots")
-        own_blocked = _share_pct(pl.when(count.is_not_null()).then("blocked_tasks") / ranks)
+        own_blocked = _share_pct(
+            pl.when(count.is_not_null()).then(pl.min_horizontal(count, "blocked_tasks")) / ranks
+        )
     else:
         own_blocked = pl.lit(None, pl.Float64)
     blocked = pl.coalesce(own_blocked, _share_pct(pl.col("host_blocked_task_count")))
