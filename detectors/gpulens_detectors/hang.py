@@ -101,6 +101,6 @@ def _explain_odd(evidence: Evidence) -> tuple[str, str]:
     which = phrase("GPU {idle_gpu} of ", evidence) if evidence["idle_gpus"] == 1 else ""
     return (
         _look_busy(evidence["spinning_gpus"])
-        + f"; the job waits for {which}{evidence['idle_node']}, which is idle, and the data does not show why",
+        + f"; the job waits for {which}{evidence['idle_node']}, which is idle; the data does not show why",
         f"Look at the idle rank's process first: it may be blocked, dead or saving a checkpoint. {_RESTART}",
     )

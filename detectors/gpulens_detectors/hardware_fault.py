@@ -111,6 +111,7 @@ def _link_rule(limits: Faults) -> Rule:
         when=loaded & degraded,
         severity=pl.when(fell | behind_peers).then(WARNING).otherwise(INFO),
         hold_s=limits.link_hold_s,
+        ended_by=(EventKind.GPU_RESET, EventKind.REBOOT),  # either trains the link anew
         clear_s=None,
         recovered=pl.any_horizontal(pl.col(*_LINKS).is_not_null()) & ~degraded,
         evidence=figures("last", *_LINKS)

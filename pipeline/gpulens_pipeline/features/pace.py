@@ -123,7 +123,7 @@ def _add_spinning(history: History) -> None:
     of_top = power / pl.col("top_power_w")
     still = (moving <= 1.5) & (pl.col("tensor_active_pct").fill_null(0) <= 0.5)
     low = ((power <= 0.4 * limit) | (of_top <= 0.6)).fill_null(power.is_null())
-    # By power alone a light phase can look the same. But no work fits in a fifth of it, whatever counters say.
+    # By power alone a light phase can look the same. But no work fits in a fifth, whatever counters say.
     braked = (
         pl.max_horizontal("clock_loss_pct", "throttled_hw_slowdown_pct", "throttled_thermal_pct", 0) >= 10
     )

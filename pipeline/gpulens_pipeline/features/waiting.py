@@ -89,10 +89,10 @@ def _add_cause(history: History, settings: DetectorSettings) -> None:
     )
     # With only the node's figures, a GPU that has gone quiet may simply have no work. A server always may.
     wants_work = own_stall | (layer == "memory") | (pl.col("window") - pl.col("stirred_at") <= 20_000)
-    # A slow file server touches every job that has it mounted, and explains only as much as it stalls them.
+    # A slow file server touches every job that has it mounted. A loader that fetches ahead holds its GPU
+    # back only once it is waiting for most of the time.
     remote = (layer == "io") & pl.col("slow_storage").is_in(["NFS", "Lustre"])
-    loss = pl.coalesce("lost_work_pct", typical - usual.fill_null(0))
-    slowed &= ~(remote & (pl.col("recent_stall_pct") < 0.7 * loss)).fill_null(False)
+    slowed &= ~(remote & (pl.col("recent_stall_pct") < 50)).fill_null(False)
     harmed = layer.is_not_null() & pl.col("started") & slowed & wants_work & ~pl.col("serving")
     extra_wait = pl.coalesce(
         pl.col("lost_work_pct") * pl.col("usual_busy_pct") / 100, wait - usual.fill_null(0)
