@@ -13,21 +13,26 @@ from polars.testing import assert_frame_equal
 
 from gpulens_core import wire
 from gpulens_core.settings import Settings
+from gpulens_core.settings.detectors import DetectorSettings, Idle
 from gpulens_pipeline.offline import Diagnosis
 from gpulens_producers.simulator import Fault, Scenario, Simulator
 from gpulens_producers.simulator.causes import KINDS
 from support.stages import START_S, message, records, run_stages, steady
 
 SECONDS = 900
+BY_RULE = [kind for kind in KINDS if kind != "anomaly"]  # tests/learning cuts a log that has a model
+SETTINGS = Settings(detectors=DetectorSettings(idle=Idle(hold_s=200)))
 examples = settings(derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 
 
 @cache
 def troubled_log():
     """Every kind of fault, over a network that repeats, delays and garbles, and a clock that jumps."""
-    faults = tuple(Fault(kind, start_s=200, duration_s=350, strength=1) for kind in KINDS)
+    faults = tuple(Fault(kind, start_s=200, duration_s=350, strength=1) for kind in BY_RULE)
     start = datetime.fromtimestamp(START_S, UTC)
-    simulator = Simulator(Scenario(seed=1, gpus=8 * Scenario.nodes_needed(faults), faults=faults, start=start))
+    simulator = Simulator(
+        Scenario(seed=1, gpus=8 * Scenario.nodes_needed(faults), faults=faults, start=start)
+    )
     chance = random.Random(1)
     timeline = []
     for each in simulator.messages(SECONDS):
@@ -45,7 +50,7 @@ def troubled_log():
 
 @cache
 def uncut():
-    return run_stages(troubled_log())
+    return run_stages(troubled_log(), settings=SETTINGS)
 
 
 def assert_same(left, right):
@@ -58,7 +63,7 @@ def assert_same(left, right):
 
 def test_the_log_exercises_every_kind_and_mishap():
     result = uncut()
-    assert set(result["findings"]["kind"]) == set(KINDS)
+    assert set(result["findings"]["kind"]) == set(BY_RULE)
     assert 0 < result["findings"]["end"].null_count() < result["findings"].height
     assert result["gpu_samples"]["late"].any()
     assert "message_rejected" in result["events"]["kind"]
@@ -69,17 +74,19 @@ def test_the_log_exercises_every_kind_and_mishap():
 def test_cuts_between_messages_change_nothing(chance, count):
     log = troubled_log()
     cuts = random.Random(chance.getrandbits(32) + count).sample(range(len(log)), count)
-    assert_same(run_stages(log, cuts), uncut())
+    assert_same(run_stages(log, cuts, SETTINGS), uncut())
 
 
 def test_a_cut_about_every_window_changes_nothing():
     log = troubled_log()
-    assert_same(run_stages(log, range(0, len(log), 23)), uncut())
+    per_window = 10 * len(log) // SECONDS
+    assert_same(run_stages(log, range(0, len(log), per_window + 1), SETTINGS), uncut())
 
 
+@cache
 def diagnosed_in_slices(edges_s):
     stored = {name: uncut()[name] for name in ("gpu_samples", "host_samples", "cgroup_samples", "events")}
-    diagnosis = Diagnosis(Settings())
+    diagnosis = Diagnosis(SETTINGS)
     second = pl.col("ts").dt.epoch("ms") / 1000 - START_S
     edges = [-1e9, *sorted(edges_s), 1e9]
     outputs = [
@@ -94,6 +101,6 @@ def diagnosed_in_slices(edges_s):
 @settings(examples, max_examples=4)
 @given(st.lists(st.floats(1, SECONDS), min_size=3, max_size=8, unique=True))
 def test_slices_of_a_log_change_nothing(edges_s):
-    (features, findings), (whole_features, whole_findings) = map(diagnosed_in_slices, (edges_s, []))
+    (features, findings), (whole_features, whole_findings) = map(diagnosed_in_slices, (tuple(edges_s), ()))
     assert_frame_equal(features, whole_features, rel_tol=1e-9, abs_tol=1e-6)
     assert_frame_equal(findings, whole_findings, check_exact=True)

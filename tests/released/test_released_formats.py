@@ -20,7 +20,7 @@ def incidents(store):
     return gpulens.open(store).findings.select("kind", "id", "start", "end").sort("kind").collect()
 
 
-@pytest.mark.parametrize("version", ["v1"])
+@pytest.mark.parametrize("version", ["v1", "v2"])
 def test_a_recorded_store_opens_and_carries_on_from_a_recorded_spool(version, tmp_path):
     folder = shutil.copytree(Path(__file__).parent / version, tmp_path / version)
     store = folder / "store"
