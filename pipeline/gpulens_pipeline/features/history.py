@@ -6,7 +6,7 @@ month of one, and where batches are cut makes no difference. Nothing is grouped:
 columns, and start again wherever their scope does.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
 
 import polars as pl
@@ -80,10 +80,23 @@ class History:
         parts = [saved.with_columns(_saved=True)] if saved.height else []
         frame = pl.concat([*parts, windows.with_columns(_saved=False)], how="diagonal_relaxed")
         unsaved = {name: pl.Series(name).clear(frame.height) for name in self._carried}
-        columns = self._stages.run(unsaved | frame.sort(*KEY, "window").to_dict())
-        rows = pl.DataFrame([column for name, column in columns.items() if not name.startswith("_")])
-        state = pl.DataFrame([columns[name] for name in (*KEY, "window", *self._carried)])
-        return rows.filter(~columns["_saved"]), state.filter(columns["_first"].shift(-1, fill_value=True))
+        order = frame.select(pl.arg_sort_by(*KEY, "window")).to_series()
+        columns = self._stages.run(unsaved | _rows_at(frame, order).to_dict())
+        added = (column for name, column in columns.items() if not name.startswith("_"))
+        carried = (columns[name] for name in (*KEY, "window", *self._carried))
+        last = columns["_first"].shift(-1, fill_value=True)
+        return _rows_at(added, (~columns["_saved"]).arg_true()), _rows_at(carried, last.arg_true())
+
+
+def _rows_at(columns: Iterable[pl.Series], places: pl.Series) -> pl.DataFrame:
+    """Most sources leave most columns empty, and those need no copying."""
+    columns = list(columns)
+    filled = pl.DataFrame([column for column in columns if column.count()])[places].to_dict()
+    empty = {column.dtype: column for column in columns if column.name not in filled}
+    empty = {dtype: column.clear(len(places)) for dtype, column in empty.items()}
+    return pl.DataFrame(
+        [filled[each.name] if each.name in filled else empty[each.dtype].alias(each.name) for each in columns]
+    )
 
 
 def _resume(name: str, value: pl.Expr) -> pl.Expr:

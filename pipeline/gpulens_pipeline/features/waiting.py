@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from gpulens_core.feature_columns import FEATURE_DOCS
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.settings.waiting import Contention
 from gpulens_pipeline.features.history import (
@@ -21,6 +22,7 @@ USUAL_HALF_LIFE_S = 300
 STALL_HALF_LIFE_S = 120
 STIRRING_PCT = 3
 HEAVY_STALL_PCT = 60
+_HOST_FIGURES = [name for name in FEATURE_DOCS if name.startswith(("host_", "job_"))]
 
 
 def add_waiting(history: History, settings: DetectorSettings) -> None:
@@ -28,7 +30,10 @@ def add_waiting(history: History, settings: DetectorSettings) -> None:
     serving = pl.col("job").str.contains(f"(?i)(^|[^a-z])({names})([^a-z]|$)") if names else pl.lit(False)
     history.add(wait_pct=100 - pl.col("activity_pct"), serving=serving.fill_null(False))
     for layer in LAYERS:
-        _add_correlation(history, layer)
+        if history.has(*_HOST_FIGURES, f"{layer}_n"):
+            _add_correlation(history, layer)
+        else:
+            history.add_unknown(f"wait_{layer}_correlation")
     _add_cause(history, settings)
 
 
