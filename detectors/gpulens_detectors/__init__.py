@@ -18,6 +18,7 @@ from gpulens_detectors import (
     straggler,
     telemetry_gap,
     thermal_throttling,
+    victims,
 )
 from gpulens_detectors.rule import Rule
 
@@ -32,6 +33,7 @@ _DETECTORS = (
     gpu_contention.rules,
     gpu_starvation.rules,
     straggler.rules,
+    victims.rules,
     hang.rules,
     idle_allocation.rules,
     hardware_fault.rules,

@@ -20,11 +20,11 @@ def worth_comparing(settings: DetectorSettings) -> pl.Expr:
     """An aggregate of a gang's moment: cheap, and true wherever a rule here could hold."""
     clock = pl.col("loaded_clock_mhz")
     slack = _SLACK.max() >= settings.straggler.slack_pct
-    return (pl.len() > 1) & (slack | pl.col("braked").any() | (clock.min() <= _SLOW_CLOCK * clock.max()))
+    return (pl.len() > 1) & (slack | (clock.min() <= _SLOW_CLOCK * clock.max()))
 
 
 def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
-    """Add `lagging`, with what the gang loses by it, and the same for GPUs that a known fault slows."""
+    """Add `lagging`, and `held_pct`: what the gang loses by it."""
     # Peers that spin show a GPU that comes late, too. Peers that sleep only show one that works longer.
     spinning = pl.col("peer_spin_pct") >= pl.col("peer_slack_pct") / 2
 
@@ -47,7 +47,7 @@ def compare(pulses: pl.DataFrame, settings: DetectorSettings) -> pl.DataFrame:
     # GPUs that follow requests, or mostly wait anyway, differ from each other by chance.
     in_step = (2 * count(pl.col("steady")) > _GPUS) & ~pl.col("serving")
     lagging = behind & in_step & _stand_out() & ~pl.col("braked")
-    return _add_braked_cost(rows.with_columns(lagging=lagging.fill_null(False)))
+    return rows.with_columns(lagging=lagging.fill_null(False))
 
 
 def _fell_behind(settings: DetectorSettings) -> pl.Expr:
@@ -93,24 +93,6 @@ def _stand_out() -> pl.Expr:
     return pl.when(NAMED).then(minority).otherwise((few == 1) & (_GPUS >= 4) & alike.fill_null(True))
 
 
-def _add_braked_cost(rows: pl.DataFrame) -> pl.DataFrame:
-    """A GPU that waits for a slowed one loses what it is seen to lose, and no more than that one does."""
-    braked = pl.col("braked")
-    fullest = pl.col("work").filter(braked).max().over(MOMENT)
-    most = pl.col("own_loss_pct").max().over(MOMENT)
-    # A job that began on a slowed GPU has no better past, but its other GPUs work less than that one.
-    seen = pl.max_horizontal(
-        _SLACK, pl.when(NAMED & most.is_not_null()).then(100 - pl.col("work") / fullest * 100)
-    )
-    waits = ~braked & (count(pl.col("lagging")) == 0) & (NAMED | (pl.col("behind_gpus") > 0))
-    rows = rows.with_columns(victim_pct=pl.when(waits).then(pl.min_horizontal(seen, most.fill_null(100))))
-    victim = pl.col("victim_pct").fill_nan(None)
-    return rows.with_columns(
-        victims=count(victim.is_not_null()),
-        victims_loss=(victim.sum().over(MOMENT) / 100).clip(0) / count(braked),
-    )
-
-
 def rules(settings: DetectorSettings) -> list[Rule]:
     limits, few = settings.straggler, pl.col("behind_gpus")
     each_lost = pl.col("held_pct") / 100 / few
@@ -133,8 +115,9 @@ def rules(settings: DetectorSettings) -> list[Rule]:
             "waiting_gpu_seconds": Figure(each_lost * (_GPUS - few) * pl.col("sampled_s"), "sum"),
             "utilization_pct": Figure(pl.col("activity_pct"), "mean"),
             "peer_utilization_pct": Figure(pl.col("peer_activity_pct"), "mean"),
-            **figures("mean", "loaded_clock_mhz", "peer_clock_mhz", "power_w", "peer_power_w"),
-            **figures("mean", "peer_slack_pct"),
+            **figures(
+                "mean", "loaded_clock_mhz", "peer_clock_mhz", "power_w", "peer_power_w", "peer_slack_pct"
+            ),
             **figures("max", "job_gpus"),
             "job_known": Figure(NAMED, "last"),
             "cause_known": Figure(pl.lit(False), "last"),
@@ -144,25 +127,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         shared=pl.col("run_id"),
         together_s=60,
     )
-    waited_for = Rule(
-        name="waited_for",
-        kind="straggler",
-        headline="",
-        source="gangs",
-        when=pl.col("braked") & (pl.col("victims") > 0),
-        subject=GPU_AND_RUN,
-        hold_s=5,
-        least_share=0.1,
-        clear_s=60,
-        lost_share=pl.col("victims_loss"),
-        evidence={
-            "waiting_gpus": Figure(pl.col("victims"), "mean"),
-            "waiting_gpu_seconds": Figure(pl.col("victims_loss") * pl.col("sampled_s"), "sum"),
-        },
-        explain=lambda _: ("", ""),
-        role="aside",
-    )
-    return [straggler, waited_for]
+    return [straggler]
 
 
 def _explain(evidence: Evidence) -> tuple[str, str]:

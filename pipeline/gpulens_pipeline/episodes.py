@@ -25,9 +25,10 @@ _PROGRESS = {level: f"progress_{level}" for level in range(1, len(SEVERITIES) + 
 
 def _where(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
     """Features have hundreds of columns, and mostly no symptom: look at a few of them first."""
-    if rows.height and (holds := rows[list({*condition.meta.root_names()})].select(condition).to_series()).any():
-        return rows.filter(holds)
-    return pl.DataFrame()
+    if not rows.height:
+        return rows
+    holds = rows[list({*condition.meta.root_names()})].select(condition).to_series()
+    return rows.filter(holds) if holds.any() else pl.DataFrame()
 
 
 def symptoms(rule: Rule, rows: pl.DataFrame) -> pl.DataFrame:

@@ -6,7 +6,7 @@ A moment is judged once every node of the job has closed it, so the order of the
 import polars as pl
 
 from gpulens_core.settings import Settings
-from gpulens_detectors import all_rules, hang, straggler
+from gpulens_detectors import all_rules, hang, straggler, victims
 from gpulens_detectors.gang import GANG, MOMENT
 from gpulens_pipeline import episodes
 from gpulens_pipeline.batch import NODE
@@ -114,7 +114,7 @@ class Gangs:
         )
 
     def _compared(self, pulses: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
-        worth = straggler.worth_comparing(self._limits) | hang.WORTH_COMPARING
+        worth = straggler.worth_comparing(self._limits) | victims.WORTH_COMPARING | hang.WORTH_COMPARING
         moments = pulses.group_by(MOMENT).agg(worth=worth).filter("worth")
         if not moments.height:
             return _NOTHING
@@ -128,7 +128,7 @@ class Gangs:
             .with_columns(pl.col(pl.Float32).cast(pl.Float64))
             .with_columns(job_gpus=pl.len().over(MOMENT).cast(pl.Int64), order=pl.lit(0, pl.Int64))
         )
-        return hang.compare(straggler.compare(rows, self._limits), self._limits)
+        return hang.compare(victims.compare(straggler.compare(rows, self._limits)), self._limits)
 
     def _advance(self, rows: pl.DataFrame, frontiers: pl.DataFrame) -> list[Verdict]:
         verdicts = []

@@ -5,8 +5,8 @@ Utilization does not tell: a GPU that waits for its peers in a collective is 100
 
 import polars as pl
 
-from gpulens_detectors.gang import IDLE_PCT
-from gpulens_pipeline.features.history import History, before, faded_mean, keep, latest, peak, total
+from gpulens_pipeline.features.history import History, before, faded_mean, keep, latest, peak
+from gpulens_pipeline.features.spinning import add_spinning
 
 PAUSED_PCT = 80  # a GPU with more slack than this has stopped, not slowed
 USUAL_HALF_LIFE_S = 900
@@ -21,7 +21,8 @@ _POWER_EXPONENT = 2.4  # of the clock, since voltage falls with it
 
 def add_pace(history: History) -> None:
     _add_work(history)
-    _add_spinning(history)
+    add_spinning(history)
+    _add_usual(history)
     _add_slack(history)
 
 
@@ -44,7 +45,7 @@ def _add_work(history: History) -> None:
     metered = (pl.col("energy_j") - before("counted_j")) / (pl.col("last_ms") - before("counted_ms")) * 1000
     sound = metered.is_between(1, 1.2 * pl.col("seen_power_w")) & (pl.col("moments") <= 2)
     rest = _RESTING_SHARE * pl.coalesce("power_limit_w", "seen_power_w")
-    speed = (pl.col("working_clock_mhz") / 1000).fill_null(1)
+    speed = (pl.col("working_clock_mhz") / 1000).fill_null(1).clip(0.1)
     effort = (pl.when(sound).then(metered).otherwise("power_w") - rest).clip(0) / speed**_POWER_EXPONENT
     # Each measure has a scale of its own, so a GPU keeps to the best that it has ever given.
     sources = (("sm_active_pct", _BY_COUNTER), ("working_clock_mhz", 2), ("power_w", 1))
@@ -65,7 +66,7 @@ def _add_work(history: History) -> None:
     history.scope("pace", pl.col("afresh"), longest_step_s=pl.col("moments"))
 
 
-def _add_slack(history: History) -> None:
+def _add_usual(history: History) -> None:
     work, busy, moments = pl.col("work"), pl.col("activity_pct"), pl.col("moments")
     faded_mean(history, "sustained_work", work, moments, _SUSTAINED_HALF_LIFE_S, "pace")
     settled = pl.col("sustained_work_weight") >= 5
@@ -84,6 +85,10 @@ def _add_slack(history: History) -> None:
     for name, value in (("work", work), ("busy_pct", busy)):
         faded_mean(history, f"usual_{name}", value, teaching, USUAL_HALF_LIFE_S, "usual")
 
+
+def _add_slack(history: History) -> None:
+    work, busy, moments = pl.col("work"), pl.col("activity_pct"), pl.col("moments")
+    # A tenth of utilization is within its noise.
     share = pl.min_horizontal(
         work / pl.col("usual_work"), pl.when(moments > 2).then(busy / pl.col("usual_busy_pct") + 0.1)
     )
@@ -112,34 +117,4 @@ def _add_slack(history: History) -> None:
         slack_noise_pct=steps,
         steady=(usual_busy >= 80) & (steps <= 10),
         spin_noise_pct=(steps**2 + snapshots).sqrt(),
-    )
-
-
-def _add_spinning(history: History) -> None:
-    """A kernel that polls for a peer keeps the GPU utilized, but moves no data and draws little power."""
-    power, limit = pl.col("power_w"), pl.col("power_limit_w")
-    moving = pl.max_horizontal("dram_active_pct", "memory_busy_pct")
-    history.carry(top_moving_pct=peak(moving, "allocation"), top_power_w=peak(power, "allocation"))
-    of_top = power / pl.col("top_power_w")
-    still = (moving <= 1.5) & (pl.col("tensor_active_pct").fill_null(0) <= 0.5)
-    low = ((power <= 0.4 * limit) | (of_top <= 0.6)).fill_null(power.is_null())
-    # By power alone a light phase can look the same. But no work fits in a fifth, whatever counters say.
-    braked = (
-        pl.max_horizontal("clock_loss_pct", "throttled_hw_slowdown_pct", "throttled_thermal_pct", 0) >= 10
-    )
-    fallen = ~braked & (
-        pl.col("power_max_w") / pl.col("top_power_w") <= pl.when(moving.is_null()).then(0.42).otherwise(0.22)
-    )
-    history.add(
-        spinning=((pl.col("activity_pct") >= 90) & ((still & low) | fallen)).fill_null(False),
-        had_worked=((of_top <= 0.6) & (pl.col("top_moving_pct").fill_null(100) >= 5)).fill_null(False),
-        traffic_known=moving.is_not_null(),
-    )
-    # A job that has come out of a long barrier once, for a checkpoint say, will again.
-    for state, now in (("spun", pl.col("spinning")), ("slept", pl.col("activity_pct") < IDLE_PCT)):
-        history.scope(state, ~now.fill_null(False) | pl.col("reallocated"))
-        history.carry(**{f"{state}_s": total(pl.when(now & pl.col("started")).then("sampled_s"), state)})
-        history.carry(**{f"longest_{state}_s": peak(pl.when(~now).then(before(f"{state}_s")), "allocation")})
-    history.add(
-        longest_stop_s=pl.when("spinning").then("longest_spun_s").otherwise("longest_slept_s").fill_null(0)
     )
