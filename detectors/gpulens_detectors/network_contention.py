@@ -26,8 +26,8 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     drop = pl.col("traffic_drop_pct")
     slowed = (slack >= limits.slack_pct) & (drop >= limits.slack_pct) & ((drop - slack).abs() <= 20)
     slowed &= pl.col("spin_pct") >= slack / 2  # in a collective: a GPU that idles waits for its host
-    fabric = pl.when(pl.col("host_ib_tx_bytes_per_s") >= pl.col("network_load")).then(pl.lit("InfiniBand"))
-    fabric = fabric.otherwise(pl.lit("Ethernet"))
+    over_infiniband = pl.col("host_ib_tx_bytes_per_s") >= pl.col("network_load")
+    fabric = pl.when(over_infiniband).then(pl.lit("InfiniBand")).otherwise(pl.lit("Ethernet"))
     congested = Rule(
         name="network_stall",
         kind="network_contention",
