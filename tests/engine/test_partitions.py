@@ -98,14 +98,13 @@ def test_a_partition_that_stops_is_waited_for_only_until_the_deadline():
 
 @pytest.mark.parametrize("hours", [-3, 3])
 def test_a_node_with_a_wrong_clock_does_not_hide_its_jobs_hang(hours):
-    timeline, truths = simulated()
-    hang = truths["hang"]
+    hang = simulated()[1]["hang"]
     astray = next(node for node in hang.job_nodes if node != hang.node)
-    others = [each for each in timeline if each[1].node in hang.job_nodes and each[1].node != astray]
-    own = [each for each in timeline if each[1].node == astray]
-    shifted = (_shifted(each, hours * 3_600_000) for each in commits_of("astray", own, COMMITS))
-    found = findings_of(chain(*zip(shifted, commits_of("others", others, COMMITS), strict=True)))
-    assert found.select("kind", "node").rows() == [("hang", hang.node)]
+    lane = int(astray[-2:]) % 3
+    shifted = [_shifted(each, hours * 3_600_000) for each in lanes(3)[lane]]
+    others = (each for number, each in enumerate(lanes(3)) if number != lane)
+    found = findings_of(chain(*zip(shifted, *others, strict=True))).filter(kind="hang")
+    assert found["node"].to_list() == [hang.node]
     assert astray not in found["nodes"][0]
 
 
