@@ -21,7 +21,7 @@ demo: $(INSTALLED)
 	$(BIN)/gpulens up --demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -12,6 +12,13 @@ from support.broker import Broker, MissingTool, find_jars, find_java
 
 pytest_plugins = ["support.no_skips"]
 
+_SLOW_AREAS = {"end_to_end", "engine", "transport", "worker"}
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Long files go first, so that no process is left to run one alone at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in _SLOW_AREAS)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_machine(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:

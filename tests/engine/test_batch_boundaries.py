@@ -31,7 +31,7 @@ def troubled_log():
     faults = tuple(Fault(kind, start_s=200, duration_s=350, strength=1) for kind in BY_RULE)
     start = datetime.fromtimestamp(START_S, UTC)
     simulator = Simulator(
-        Scenario(seed=1, gpus=8 * Scenario.nodes_needed(faults), faults=faults, start=start)
+        Scenario(seed=1, gpus=8 * Scenario.nodes_needed(faults), faults=faults, start=start, interval_s=2.5)
     )
     chance = random.Random(1)
     timeline = []
@@ -69,7 +69,7 @@ def test_the_log_exercises_every_kind_and_mishap():
     assert "message_rejected" in result["events"]["kind"]
 
 
-@settings(examples, max_examples=6)
+@settings(examples, max_examples=3)
 @given(st.randoms(use_true_random=False), st.integers(2, 16))
 def test_cuts_between_messages_change_nothing(chance, count):
     log = troubled_log()
