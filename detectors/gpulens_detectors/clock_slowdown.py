@@ -50,6 +50,9 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         evidence=clock_loss.EVIDENCE | figures("mean", "utilization_pct"),
         explain=_explain_inferred,
         role="brake",
+        # Without flags, a brake shows as a slow clock at low power. A card that caps itself does so alone.
+        shared=pl.when(pl.col("loaded_power_w") < 0.8 * pl.col("power_limit_w")).then(pl.lit("power brake")),
+        together_s=15,
     )
     return [flagged, inferred]
 

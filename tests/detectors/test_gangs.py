@@ -134,6 +134,9 @@ CASES = {
     ),
     "congested fabric": plus(job(SLOWED), hosts("n0", "n1", **CONGESTED)),
     "brakes together": plus(*(job(brake(300), nodes=1, node=n, run_id=n) for n in "abc")),
+    "brakes with no flags": plus(
+        *(job(brake(300), nodes=1, node=n, run_id=n, drop=["clock_reasons"]) for n in "abc")
+    ),
     "brakes apart": plus(*(job(brake(s), nodes=1, node=f"n{s}", run_id=str(s)) for s in (200, 400))),
 }
 LOOK_ALIKES = {
@@ -326,4 +329,5 @@ def test_a_congested_fabric_is_one_finding():
 
 def test_power_brakes_are_one_finding_only_if_they_begin_together():
     assert [finding["nodes"] for finding in found("brakes together")] == [["a", "b", "c"]]
+    assert [finding["nodes"] for finding in found("brakes with no flags")] == [["a", "b", "c"]]
     assert [finding["nodes"] for finding in found("brakes apart")] == [["n200"], ["n400"]]
