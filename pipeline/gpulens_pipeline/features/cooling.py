@@ -57,6 +57,8 @@ def _add_settled(history: History) -> None:
     steady = (pl.col("sink_w") / pl.col("sink_windows") - _POWER).abs() <= 0.08 * _POWER
     # Throttling holds the temperature down, and is a finding of its own.
     throttled = (pl.col("window") - pl.col("throttled_at") < _AFTER_THROTTLING_MS).fill_null(False)
+    # A slowed GPU draws so little that its error would be multiplied at full power.
+    steady &= ~pl.col("too_slow") & (pl.col("throttled_power_brake_pct").fill_null(0) == 0)
     settled = steady & (pl.col("loaded_share") >= 0.7) & (_RISE >= 5) & (_POWER > 0) & ~throttled
     history.add(
         settled_s=pl.when(settled).then("sampled_s"), neighbours_w=_POWER.sum().over("moment") - _POWER
