@@ -72,12 +72,56 @@ _JOBS: Columns = {
     "simulated": pl.Boolean(),
     "imported": pl.Boolean(),
     "revision": pl.Int64(),
+    # The scheduler's word.
+    **_labels(("scheduler", "job_id", "account", "partition", "state", "reason")),
+    "submitted": TIME,
+    "wait_s": pl.Float64(),
+    "run_s": pl.Float64(),
+    "time_limit_s": pl.Float64(),
+    "node_count": pl.Int64(),
+    "cpus": pl.Float64(),
+    "memory_requested_bytes": pl.Int64(),
+    "container": pl.Boolean(),
+    # The profile.
+    "gpu_model": _TEXT,
+    "gpu_allocated_s": pl.Float64(),
+    "gpus_used": pl.Int64(),
+    "sm_active_pct": pl.Float64(),
+    "gpu_memory_total_bytes": pl.Int64(),
+    "power_limit_w": pl.Float64(),
+    "power_capped_pct": pl.Float64(),
+    "cpu_used_cores": pl.Float64(),
+    "host_memory_peak_bytes": pl.Int64(),
+    "io_read_bytes": pl.Int64(),
+    "io_write_bytes": pl.Int64(),
+    "bottleneck": _TEXT,
+    "findings": pl.List(_TEXT),
+    "lost_gpu_seconds": pl.Float64(),
+}
+_NODES: Columns = {
+    **_where("host_samples"),
+    "schedulable": pl.Boolean(),
+    "reason": _TEXT,
+    "partitions": pl.List(_TEXT),
+    "gpu_model": _TEXT,
+    **dict.fromkeys(("gpus", "gpus_allocated", "memory_bytes", "memory_allocated_bytes"), pl.Int64()),
+    **dict.fromkeys(("cpus", "cpus_allocated"), pl.Float64()),
+}
+_TOPOLOGY: Columns = {
+    **_where("host_samples"),
+    **_labels(("gpu", "gpu_uuid", "pci_bus_id")),
+    "numa_node": pl.Int32(),
+    "local_cpus": _TEXT,
+    "pcie_path": pl.List(_TEXT),
+    "nvlink_peers": pl.List(_TEXT),
 }
 
 SCHEMAS = {
     table: pl.Schema(columns)
     for table, columns in (
-        _SAMPLES | {"events": _EVENTS, "features": _FEATURES, "findings": _FINDINGS, "jobs": _JOBS}
+        _SAMPLES
+        | {"events": _EVENTS, "features": _FEATURES, "findings": _FINDINGS, "jobs": _JOBS}
+        | {"nodes": _NODES, "topology": _TOPOLOGY}
     ).items()
 }
 # These hold revisions of an `id`, and are filed under the date of their `start`.

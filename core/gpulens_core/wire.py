@@ -9,6 +9,8 @@ import msgspec
 
 from gpulens_core.metrics import METRICS
 from gpulens_core.records import MAX_LABEL_CHARS, YEAR_2200_US, Event, Label, Micros, Sample, Subject
+from gpulens_core.scheduling import NodeCapacity, SchedulerJob
+from gpulens_core.topology import GpuPlace
 
 MAGIC = b"GL"
 VERSION = 1
@@ -63,6 +65,18 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, tag="samples"):
     dropped_samples: Counter = 0  # all that this run has had to drop so far
     simulated: bool = False
     closing: bool = False  # a clean shutdown: the silence that follows is no gap
+    jobs: list[SchedulerJob] = []  # the scheduler's word on runs that are new to this node
+    topology: list[GpuPlace] = []  # all the node's GPUs, whenever it is sent
+
+
+class Roster(msgspec.Struct, frozen=True, omit_defaults=True, tag="roster"):
+    """Part of what a cluster's poller heard from the scheduler."""
+
+    cluster: Name
+    ts: Micros
+    jobs: list[SchedulerJob] = []
+    nodes: list[NodeCapacity] = []
+    simulated: bool = False
 
 
 class Tick(msgspec.Struct, frozen=True, tag="tick"):
@@ -76,7 +90,7 @@ class Learned(msgspec.Struct, frozen=True, tag="learned"):
     partitions: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 1  # that share the budget of findings
 
 
-Payload = Message | Tick | Learned
+Payload = Message | Roster | Tick | Learned
 _DECODER: msgspec.msgpack.Decoder[Payload] = msgspec.msgpack.Decoder(Payload)
 
 

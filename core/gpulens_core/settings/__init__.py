@@ -10,13 +10,18 @@ from typing import Any
 import msgspec
 
 from gpulens_core.errors import UserError
+from gpulens_core.settings.actions import ActionSettings
 from gpulens_core.settings.agent import AgentSettings
 from gpulens_core.settings.alerts import AlertSettings
 from gpulens_core.settings.detectors import DetectorSettings
+from gpulens_core.settings.housekeeping import HousekeepingSettings
 from gpulens_core.settings.kafka import KafkaSettings
+from gpulens_core.settings.kubernetes import KubernetesSettings
 from gpulens_core.settings.model import Section
 from gpulens_core.settings.monitoring import MonitoringSettings
 from gpulens_core.settings.pipeline import PipelineSettings
+from gpulens_core.settings.poller import PollerSettings
+from gpulens_core.settings.slurm import SlurmSettings
 from gpulens_core.settings.worker import WorkerSettings
 from gpulens_core.wire import Name
 
@@ -35,6 +40,11 @@ class Settings(Section, frozen=True):
     detectors: DetectorSettings = DetectorSettings()
     alerts: AlertSettings = AlertSettings()
     monitoring: MonitoringSettings = MonitoringSettings()
+    slurm: SlurmSettings = SlurmSettings()
+    kubernetes: KubernetesSettings = KubernetesSettings()
+    poller: PollerSettings = PollerSettings()
+    actions: ActionSettings = ActionSettings()
+    housekeeping: HousekeepingSettings = HousekeepingSettings()
 
 
 def load_settings(

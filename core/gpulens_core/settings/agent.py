@@ -1,6 +1,6 @@
 """The [agent] section."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -19,3 +19,6 @@ class AgentSettings(Section, frozen=True):
     proc_root: Name = "/proc"
     sys_root: Name = "/sys"
     kmsg_path: Name = "/dev/kmsg"
+    scheduler: Literal["auto", "slurm", "kubernetes", "none"] = "auto"
+    nvml: bool = True
+    dcgm_exporter_url: Name | None = None

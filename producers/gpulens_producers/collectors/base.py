@@ -6,6 +6,7 @@ from typing import Protocol
 import msgspec
 
 from gpulens_core.records import Event, Subject
+from gpulens_core.topology import GpuPlace
 
 
 class Unavailable(Exception):
@@ -27,6 +28,8 @@ class GpuReading(msgspec.Struct, frozen=True):
     subject: Subject  # the GPU's identity; the agent adds its owner
     values: dict[str, float]
     processes: list[GpuProcess] | None  # None where they cannot be listed
+    minor: int | None = None  # N of /dev/nvidiaN; a MIG slice has its GPU's
+    gpu_instance: int | None = None  # of a MIG slice
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Reading:
     gpus: list[GpuReading] = field(default_factory=list)
     cgroups: dict[Subject, dict[str, float]] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    topology: list[GpuPlace] = field(default_factory=list)
 
 
 class Collector(Protocol):

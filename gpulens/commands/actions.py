@@ -1,0 +1,5 @@
+"""`gpulens actions`."""
+
+
+def actions() -> None:
+    raise NotImplementedError

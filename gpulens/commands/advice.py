@@ -1,0 +1,5 @@
+"""`gpulens advice`."""
+
+
+def advice() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`gpulens poller`."""
+
+
+def poller() -> None:
+    raise NotImplementedError

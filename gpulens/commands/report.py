@@ -1,0 +1,5 @@
+"""`gpulens report`."""
+
+
+def report() -> None:
+    raise NotImplementedError

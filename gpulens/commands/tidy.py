@@ -1,0 +1,5 @@
+"""`gpulens tidy`."""
+
+
+def tidy() -> None:
+    raise NotImplementedError

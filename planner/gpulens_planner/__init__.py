@@ -1,0 +1,1 @@
+"""Advice and reports from what a cluster has run."""

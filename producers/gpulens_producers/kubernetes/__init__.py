@@ -1,0 +1,1 @@
+"""Asking Kubernetes about its pods and nodes."""

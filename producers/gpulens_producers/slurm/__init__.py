@@ -1,0 +1,1 @@
+"""Asking Slurm about its jobs and nodes."""
