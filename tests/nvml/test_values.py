@@ -227,6 +227,15 @@ def test_mig_gives_a_reading_for_the_gpu_and_one_for_each_slice(rig):
     assert (idle.subject.gpu_uuid, idle.values["sm_active_pct"], idle.processes) == ("MIG-1-3", 0, [])
 
 
+def test_device_numbers_are_the_drivers_and_not_the_index(rig):
+    nvml, sampler = rig(gpus=3)
+    for gpu, minor in enumerate([2, 0, None]):
+        nvml.set(gpu, minor=minor)
+    nvml.add_slice(1, 3)
+    numbers = [(gpu.minor, gpu.gpu_instance) for gpu in sampler.full(4)]
+    assert numbers == [(2, None), (0, None), (0, 10), (None, None)]
+
+
 def test_a_slice_without_gpm_has_unknown_activity(rig):
     nvml, sampler = rig()
     nvml.set(0, gpm=0)

@@ -136,6 +136,7 @@ SIMPLE(PcieReplayCounter, u32, "pcie_replays")
 SIMPLE(RetiredPagesPendingStatus, u32, "retirement_pending")
 SIMPLE(MaxMigDeviceCount, u32, "mig_slots")
 SIMPLE(GpuInstanceId, u32, "gpu_instance")
+SIMPLE(MinorNumber, u32, "minor")
 
 /* The second argument is an enum, and the keys follow its order. */
 #define CHOICE(name, ...) \

@@ -6,6 +6,7 @@
 
     nvml.set(3, temperature=88, margin=-1, sm_clock=1200, reasons=0x20)
     nvml.set(0, power_mw=None)                    # not supported
+    nvml.set(0, minor=2)                          # /dev/nvidia2; it is read once, so set it first
     nvml.set_processes(0, [Process(os.getpid())])
     nvml.xid(2, 79)
     nvml.lose(2)
@@ -89,7 +90,8 @@ class FakeNvml:
         self._xid_count = 0
         self._devices: dict[int, dict[str, Value]] = {DRIVER: {"count": gpus, "began_s": time.time()}}
         for gpu in range(gpus):
-            self._devices[gpu] = H100 | {"uuid": gpu_uuid(gpu), "pci": f"0000{pci_bus_id(gpu).upper()}.0"}
+            pci = f"0000{pci_bus_id(gpu).upper()}.0"
+            self._devices[gpu] = H100 | {"uuid": gpu_uuid(gpu), "pci": pci, "minor": gpu}
         self._write()
         self.env = {"LD_LIBRARY_PATH": str(self._folder), "FAKE_NVML_SCENARIO": str(self._scenario)}
 

@@ -119,7 +119,8 @@ def _readings(report: GpuReport) -> list[GpuReading]:
         subject = Subject(gpu.gpu, uuid, model, parent_uuid=gpu.gpu_uuid) if is_slice else gpu
         processes = sample["processes"]
         listed = None if processes is None else [GpuProcess(*process) for process in processes]
-        readings.append(GpuReading(subject, sample["values"], listed))
+        minor, instance = report["samples"][0]["identity"]["minor"], sample["identity"]["gpu_instance"]
+        readings.append(GpuReading(subject, sample["values"], listed, minor, instance))
     return readings
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from gpulens_producers.collectors.nvml_reader import activity, queries
 from gpulens_producers.collectors.nvml_reader.activity import Activity
@@ -16,13 +17,21 @@ Values = dict[str, float]
 
 
 def identify(target: Target, *, is_slice: bool = False) -> Identity:
-    identity: Identity = {"uuid": target.get("UUID"), "model": None, "pci": None}
+    uuid, model = target.get("UUID"), _optional(target, "Name")
+    pci = None if is_slice else _optional(target, "PciInfo")
+    return {
+        "uuid": uuid,
+        "model": model,
+        "pci": pci.busId if pci else None,
+        "minor": None if is_slice else _optional(target, "MinorNumber"),
+        "gpu_instance": _optional(target, "GpuInstanceId") if is_slice else None,
+    }
+
+
+def _optional(target: Target, name: str) -> Any:
     with suppress(CallFailed, Unsupported):
-        identity["model"] = target.get("Name")
-    if not is_slice:
-        with suppress(CallFailed, Unsupported):
-            identity["pci"] = target.get("PciInfo").busId
-    return identity
+        return target.get(name)
+    return None
 
 
 def poll_for(query: Query, target: Target) -> Poll[Values]:

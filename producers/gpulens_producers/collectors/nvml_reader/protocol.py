@@ -16,6 +16,8 @@ class Identity(TypedDict):
     uuid: str
     model: str | None
     pci: str | None
+    minor: int | None  # N of /dev/nvidiaN, which need not be the index
+    gpu_instance: int | None  # of a MIG slice
 
 
 class DeviceSample(TypedDict):
