@@ -3,6 +3,7 @@
 import logging
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack, closing, suppress
 
 import pytest
@@ -17,6 +18,7 @@ from kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
+from kafka.net.transport import KafkaSSLTransport
 from msgspec.structs import replace
 
 from gpulens_core.errors import UserError
@@ -152,6 +154,18 @@ def test_a_bad_login_stops_a_reader_but_a_sender_may_try_again(log_in, changes, 
     with pytest.raises(TransportUnavailable, match=cause):
         transport.publish("samples", numbered(range(1)))
     assert "hunter2" not in f"{refusal.value} {refusal.value.__cause__} {caplog.text}"
+
+
+def test_a_busy_client_still_hears_that_its_login_was_refused(log_in, monkeypatch):
+    receive = KafkaSSLTransport._sock_recv
+
+    def receive_after_the_broker_has_hung_up(transport):
+        time.sleep(0.3)
+        return receive(transport)
+
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", receive_after_the_broker_has_hung_up)
+    with pytest.raises(UserError, match="refused the login"):
+        log_in(sasl_password="hunter2").check()
 
 
 def test_a_certificate_for_another_name_is_not_trusted(log_in, secured):

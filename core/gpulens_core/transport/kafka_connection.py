@@ -43,6 +43,19 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
             connection.init_future.add_errback(self._note_failure)
         return connection
 
+    async def _build_transport(self, node: object, timeout_at: float | None = None) -> Any:
+        transport = await super()._build_transport(node, timeout_at)
+        receive = transport._sock_recv
+
+        def receive_last_words() -> tuple[bytes, Exception | None]:
+            # The original drops an answer that it reads together with the hang-up, as a refusal of a login
+            # often is. The next read finds the hang-up again.
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = receive_last_words
+        return transport
+
     def _note_failure(self, error: Exception) -> None:
         if isinstance(error, _LOGIN_ERRORS) and not self.bootstrapped:
             self._refusal = error
