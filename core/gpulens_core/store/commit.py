@@ -20,6 +20,7 @@ ABANDONED_AFTER_S = 86_400
 _ROW_GROUP_ROWS = 2**17
 # A GPU's series lies together, which compresses well and lets a reader skip other nodes' row groups.
 _SERIES_ORDER = ("cluster", "node", "gpu", "gpu_uuid", "cgroup", "ts")
+_DATED_BY = {"findings": ["start"], "jobs": ["start", "submitted"]}  # a queued job has no start
 
 
 def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:
@@ -27,8 +28,7 @@ def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:
     for table, frame in tables.items():
         if frame.is_empty():
             continue
-        time_column = "start" if table in REVISED_TABLES else "ts"
-        day = pl.col(time_column).dt.date().fill_null(date(1970, 1, 1))
+        day = pl.coalesce(_DATED_BY.get(table, ["ts"])).dt.date().fill_null(date(1970, 1, 1))
         rows = conform(frame, SCHEMAS[table]).sort(_order(table), maintain_order=True)
         for (key,), part in rows.group_by(day, maintain_order=True):
             # Through memory, so that a full disk is an OSError from the one module that touches files.
