@@ -27,6 +27,7 @@ KINDS = (
     "application_fault",
     "telemetry_gap",
     "anomaly",
+    "misplacement",
 )
 SEVERITIES = ("info", "warning", "critical")
 _MOST_NAMED = 4

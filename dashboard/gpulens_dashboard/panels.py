@@ -139,6 +139,19 @@ _REMAPS = Panel(
     {"remapped_correctable_count": "Corrected errors", "remapped_uncorrectable_count": "Uncorrected"},
 )
 _FAN = Panel("Fan", {"fan_pct": "Speed"})
+_REMOTE = Panel(
+    "On another socket than the GPU",
+    {"remote_cpu_pct": "The job's CPUs", "remote_memory_pct": "Its memory nodes"},
+)
+_SCATTER = Panel("Scattered GPUs: 1 across sockets, 2 without NVLink", {"scatter_level": "Level"})
+_GPU_TRAFFIC = Panel(
+    "GPU traffic",
+    {
+        "pcie_rx_bytes_per_s": "PCIe received",
+        "pcie_tx_bytes_per_s": "PCIe sent",
+        "nvlink_tx_bytes_per_s": "NVLink sent",
+    },
+)
 _SLACK_BESIDE = _beside_others("Work below the usual", "slack_pct")
 _SPIN_BESIDE = _beside_others("Busy, but waiting for peers", "spin_pct")
 _UTILIZATION_BESIDE = _beside_others("Utilization", "utilization_pct")
@@ -160,6 +173,7 @@ BY_KIND = {
     "straggler": (_SLACK_BESIDE, _SPIN_BESIDE, _CLOCK_BESIDE, _POWER_BESIDE, _UTILIZATION_BESIDE),
     "hang": (_UTILIZATION_BESIDE, _POWER_BESIDE, _MEMORY_TRAFFIC, _NETWORK),
     "idle_allocation": (_ACTIVITY, _GPU_MEMORY, _POWER, _JOB_CPU),
+    "misplacement": (_REMOTE, _SCATTER, _GPU_TRAFFIC, _ACTIVITY),
     "anomaly": (_ACTIVITY, _POWER, _TEMPERATURE, _CLOCK, _GPU_MEMORY),
     "hardware_fault": (_ACTIVITY, _ERRORS, _LINKS, _TEMPERATURE, _POWER),
     "application_fault": (_ACTIVITY, _GPU_MEMORY),

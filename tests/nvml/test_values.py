@@ -65,6 +65,7 @@ def test_every_metric_in_its_unit(rig):
         "process_count": 0,
     }
     left_to_the_agent = {"tenant_count", "busy_tenant_count"}
+    left_to_the_agent |= {"remote_cpu_pct", "remote_memory_pct", "scatter_level"}
     assert gpu.values.keys() == {metric.name for metric in GPU_METRICS} - left_to_the_agent
     assert sampler.events == []
     assert sampler.collector.notes() == ["GPU 0 (NVIDIA H100 80GB HBM3): not supported: fan_pct"]

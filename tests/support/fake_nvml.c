@@ -225,6 +225,30 @@ int nvmlDeviceGetNvLinkState(Handle h, u32 link, u32 *active) {
     return link < links ? OK : INVALID_ARGUMENT;
 }
 
+/* "nvlink_ends" lists PCI addresses, "switch" or "cpu"; the links lead to them in turn. */
+static int nvlink_end(int device, u32 link, char *out) {
+    char list[TEXT], *ends[32], *rest;
+    u32 count = 0;
+    TRY(text(device, "nvlink_ends", list, sizeof list));
+    for (char *end = strtok_r(list, " ", &rest); end; end = strtok_r(NULL, " ", &rest)) ends[count++] = end;
+    snprintf(out, 32, "%s", ends[link % count]);
+    return OK;
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(Handle h, u32 link, u32 *type) {
+    char end[32];
+    ENTER(ID(h));
+    TRY(nvlink_end(ID(h), link, end));
+    *type = !strcmp(end, "switch") ? 2 : !strcmp(end, "cpu");
+    return OK;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Handle h, u32 link, Pci *out) {
+    ENTER(ID(h));
+    TRY(nvlink_end(ID(h), link, out->bus_id));
+    return strchr(out->bus_id, ':') ? OK : NOT_SUPPORTED;
+}
+
 typedef struct { u32 id, scope; long long ts, latency; u32 type, result; union { u32 small; u64 big; }; } Field;
 static int field(int device, Field *f) {
     if (f->id == 82) {

@@ -8,6 +8,7 @@
     nvml.set(0, power_mw=None)                    # not supported
     nvml.set(0, minor=2)                          # /dev/nvidia2; it is read once, so set it first
     nvml.set_processes(0, [Process(os.getpid())])
+    nvml.bridge(0, 1)                             # in place of the NVSwitch
     nvml.xid(2, 79)
     nvml.lose(2)
     nvml.hang(5, "nvmlDeviceGetPowerUsage")
@@ -55,7 +56,7 @@ H100: dict[str, Value] = {
     "pcie_generation": 5, "pcie_generation_max": 5, "pcie_width": 16, "pcie_width_max": 16, "pcie_replays": 0,
     "pcie_tx_kb_per_s": 30_000, "pcie_rx_kb_per_s": 900_000, "nvlinks": 18, "nvlinks_down": 0,
     "nvlink_tx_kib": 0, "nvlink_tx_kib_per_s": 4 * MIB, "nvlink_rx_kib": 0, "nvlink_rx_kib_per_s": 2 * MIB,
-    "ecc_corrected": 0, "ecc_uncorrected": 0, "retirement_pending": None,
+    "nvlink_ends": "switch", "ecc_corrected": 0, "ecc_uncorrected": 0, "retirement_pending": None,
     "remapped_correctable": 0, "remapped_uncorrectable": 0, "remap_pending": 0, "remap_failed": 0,
     "mig": 0, "mig_slots": 7, "processes": "list",
     # By GPM id: engine, SM, occupancy, tensor, DRAM in percent; PCIe out, in and NVLink in, out in MiB/s.
@@ -80,6 +81,10 @@ def pci_bus_id(gpu: int) -> str:
     return f"0000:{0x1A + gpu:02x}:00"
 
 
+def _nvml_pci(gpu: int) -> str:
+    return f"0000{pci_bus_id(gpu).upper()}.0"
+
+
 class FakeNvml:
     def __init__(self, folder: Path, gpus: int = 8, missing_symbols: Iterable[str] = ()) -> None:
         self._folder = folder / "fake-nvml"
@@ -90,8 +95,7 @@ class FakeNvml:
         self._xid_count = 0
         self._devices: dict[int, dict[str, Value]] = {DRIVER: {"count": gpus, "began_s": time.time()}}
         for gpu in range(gpus):
-            pci = f"0000{pci_bus_id(gpu).upper()}.0"
-            self._devices[gpu] = H100 | {"uuid": gpu_uuid(gpu), "pci": pci, "minor": gpu}
+            self._devices[gpu] = H100 | {"uuid": gpu_uuid(gpu), "pci": _nvml_pci(gpu), "minor": gpu}
         self._write()
         self.env = {"LD_LIBRARY_PATH": str(self._folder), "FAKE_NVML_SCENARIO": str(self._scenario)}
 
@@ -108,6 +112,11 @@ class FakeNvml:
 
     def set_processes(self, device: int, processes: Iterable[Process]) -> None:
         self.set(device, processes=" ".join(["list", *(",".join(map(str, each)) for each in processes)]))
+
+    def bridge(self, *gpus: int) -> None:
+        """Join these GPUs to each other by NVLink, and to no switch."""
+        for gpu in gpus:
+            self.set(gpu, nvlink_ends=" ".join(_nvml_pci(other) for other in gpus if other != gpu))
 
     def add_slice(self, gpu: int, slot: int, **values: Value) -> int:
         """Turn MIG on and add a slice in a slot from 0 to 6. Its UUID is "MIG-<gpu>-<slot>"."""

@@ -126,5 +126,11 @@ GPU_METRICS = (
     Metric(43, "tenant_count", int, (0, 100_000), "Distinct jobs among those processes"),
     Metric(44, "busy_tenant_count", int, (0, 100_000), "Those of the jobs that ran kernels lately",
            nvml="GetProcessUtilization"),
+    Metric(45, "remote_cpu_pct", float, PERCENT,
+           "Share of its job's allowed CPUs that are on another socket; null if the job is not pinned"),
+    Metric(46, "remote_memory_pct", float, PERCENT,
+           "Share of its job's allowed memory nodes that are on another socket; null if all are allowed"),
+    Metric(47, "scatter_level", int, (0, 2),
+           "1 if its job's GPUs here span more sockets than they need to, 2 if they miss an NVLink, else 0"),
 )
 # fmt: on

@@ -4,6 +4,7 @@
 """
 
 from gpulens_core.settings.anomaly import Anomaly
+from gpulens_core.settings.misplacement import MisplacementSettings
 from gpulens_core.settings.model import Percent, Positive, Section
 from gpulens_core.settings.waiting import Contention, Hang, Network, Straggler
 
@@ -101,3 +102,4 @@ class DetectorSettings(Section, frozen=True):
     straggler: Straggler = Straggler()
     hang: Hang = Hang()
     anomaly: Anomaly = Anomaly()
+    misplacement: MisplacementSettings = MisplacementSettings()

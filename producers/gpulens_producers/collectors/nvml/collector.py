@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import lru_cache
 
 from gpulens_core.records import Event, EventKind, Subject
 from gpulens_producers.collectors.base import GpuProcess, GpuReading, Reading, Unavailable
@@ -9,12 +10,17 @@ from gpulens_producers.collectors.nvml.health import SOURCE, Health, hang, subje
 from gpulens_producers.collectors.nvml.process import ReaderEnded, ReaderProcess
 from gpulens_producers.collectors.nvml.readers import Readers
 from gpulens_producers.collectors.nvml_reader.protocol import Answer, GpuReport, StartError
+from gpulens_producers.kernel_messages import normal_pci
 
 # What the reader may spend on the GPUs, and how long we wait for it: at the very first sample, and later.
 FIRST_BUDGET_S, FIRST_WAIT_S = 2.0, 3.0
 BUDGET_S, WAIT_S = 0.4, 0.5
 # Without persistence mode NVML wakes each GPU in turn as it starts, so starting may take this many hangs.
 START_PATIENCE = 6
+
+
+class LinkedGpu(GpuReading, frozen=True):
+    nvlinks: frozenset[str] | None = None  # their far ends: PCI addresses or NVSWITCH; None if unknown
 
 
 class NvmlCollector:
@@ -112,7 +118,8 @@ class NvmlCollector:
 
 def _readings(report: GpuReport) -> list[GpuReading]:
     gpu = subject_of(report)
-    readings = []
+    nvlinks = None if report["nvlinks"] is None else _normal_ends(report["nvlinks"])
+    readings: list[GpuReading] = []
     for sample in report["samples"]:
         uuid, model = sample["identity"]["uuid"], sample["identity"]["model"]
         is_slice = uuid != gpu.gpu_uuid
@@ -120,8 +127,13 @@ def _readings(report: GpuReport) -> list[GpuReading]:
         processes = sample["processes"]
         listed = None if processes is None else [GpuProcess(*process) for process in processes]
         minor, instance = report["samples"][0]["identity"]["minor"], sample["identity"]["gpu_instance"]
-        readings.append(GpuReading(subject, sample["values"], listed, minor, instance))
+        readings.append(LinkedGpu(subject, sample["values"], listed, minor, instance, nvlinks=nvlinks))
     return readings
+
+
+@lru_cache
+def _normal_ends(ends: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(normal_pci, ends))
 
 
 def _notes_on(report: GpuReport) -> list[str]:

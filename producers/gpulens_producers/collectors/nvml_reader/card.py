@@ -1,5 +1,7 @@
 """An open GPU with its MIG slices."""
 
+from functools import partial
+
 import pynvml
 
 from gpulens_producers.collectors.nvml_reader import device, queries
@@ -20,6 +22,8 @@ class Card:
         self._slices: dict[str, Device] = {}
         self._slice_listing = Poll(SLICE_LISTING_S, [self._find_slices])
         self._energy_j = 0.0
+        self._wiring = Poll(queries.RARE_S, [partial(queries.nvlink_ends, target)])
+        self.nvlinks: tuple[str, ...] | None = None
 
     def read(self, now_s: float) -> list[DeviceSample]:
         sample = self._read_gpu(now_s)
@@ -28,15 +32,18 @@ class Card:
         if was_reset:  # error counts from before must not be repeated after it
             self.expire()
             sample = self._read_gpu(now_s)
+        self.nvlinks = self._wiring.value(now_s)
         return [sample, *self._read_slices(now_s)] if self._split else [sample]
 
     def expire(self) -> None:
         self._mig_mode.expire()
+        self._wiring.expire()
         self._gpu.expire()
 
     def notes(self) -> list[str]:
         missing = {"mig_enabled": self._mig_mode.problem} | self._gpu.missing()
         missing["MIG slices"] = self._slice_listing.problem
+        missing["NVLink peers"] = self._wiring.problem
         for piece in self._slices.values():
             missing |= {f"{name} of slices": why for name, why in piece.missing().items()}
         reasons = dict.fromkeys(why for why in missing.values() if why)

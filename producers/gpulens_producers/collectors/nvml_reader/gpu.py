@@ -56,11 +56,12 @@ class Gpu:
 
     def report(self) -> GpuReport:
         began_s, samples = self._finished.pop() if self._finished else (0.0, [])
-        trouble = self._trouble
+        trouble, card = self._trouble, self._card
         return {
             "index": self.index,
             "identity": self._identity,
             "samples": samples if not trouble and time.monotonic() - began_s < OLDEST_SAMPLE_S else [],
+            "nvlinks": card.nvlinks if card else None,
             "trouble": trouble,
             "open_call": self._call.open_call(),
             "notes": self._notes,

@@ -7,6 +7,7 @@ import marshal
 from typing import Literal, TypedDict
 
 _LENGTH_BYTES = 4
+NVSWITCH = "switch"
 
 # pid, bytes of GPU memory, whether it ran kernels lately
 Process = tuple[int, int | None, bool | None]
@@ -41,6 +42,7 @@ class GpuReport(TypedDict):
     index: int
     identity: Identity | None
     samples: list[DeviceSample]  # the GPU, then its MIG slices; empty if no read has just finished
+    nvlinks: tuple[str, ...] | None  # the far ends of its active links: PCI addresses or NVSWITCH
     trouble: Trouble | None
     open_call: OpenCall | None
     notes: list[str]

@@ -14,6 +14,7 @@ from gpulens_producers.collectors.nvml_reader.calls import (
     Unsupported,
     failure,
 )
+from gpulens_producers.collectors.nvml_reader.protocol import NVSWITCH
 
 SLOW_S = 10.0
 RARE_S = 60.0
@@ -129,20 +130,37 @@ def _nvlink_traffic(gpu: Target) -> tuple[float | None, ...]:
     )
 
 
-def _nvlinks_up(gpu: Target) -> tuple[float]:
-    states = []
+def _nvlinks_active(gpu: Target) -> dict[int, bool]:
+    active = {}
     for link in range(pynvml.NVML_NVLINK_MAX_LINKS):
         try:
-            states.append(gpu.get("NvLinkState", link))
-        except Unsupported:
-            continue  # the links that a card has need not be the first ones
+            active[link] = gpu.get("NvLinkState", link) == pynvml.NVML_FEATURE_ENABLED
+        except Unsupported as error:
+            if error.code != pynvml.NVML_ERROR_NOT_SUPPORTED:  # a card's links need not be the first ones
+                raise
         except CallFailed as error:
             if error.code == pynvml.NVML_ERROR_INVALID_ARGUMENT:  # past the last link
                 break
             raise
-    if not states:
+    return active
+
+
+def _nvlinks_up(gpu: Target) -> tuple[float]:
+    if not (active := _nvlinks_active(gpu)):
         raise Unsupported
-    return (states.count(pynvml.NVML_FEATURE_ENABLED),)
+    return (sum(active.values()),)
+
+
+def nvlink_ends(gpu: Target) -> tuple[str, ...]:
+    """What the active links lead to. A switch often has no address to give, and a CPU is no peer."""
+    ends = set()
+    for link in (link for link, active in _nvlinks_active(gpu).items() if active):
+        kind = gpu.get("NvLinkRemoteDeviceType", link)
+        if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
+            ends.add(NVSWITCH)
+        elif kind != pynvml.NVML_NVLINK_DEVICE_TYPE_IBMNPU:
+            ends.add(gpu.get("NvLinkRemotePciInfo", link).busId)
+    return tuple(sorted(ends))
 
 
 def _ecc(metric: str, error_type: int) -> Query:
