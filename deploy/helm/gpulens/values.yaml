@@ -17,6 +17,15 @@ kafka:
 # gpulens.toml, as YAML: see docs/settings.md. It goes into a ConfigMap, so it must hold no secret.
 settings:
   cluster: default
+  housekeeping:
+    keep_days:  # a table that is not listed, or is set to null, is kept for ever
+      gpu_samples: 14
+      host_samples: 14
+      cgroup_samples: 14
+      features: 90
+  actions:
+    # "dry-run" lets alerts read nodes, and "on" also cordon them: see docs/actions.md. Keep the quotes.
+    mode: "off"
 
 store:
   existingClaim: ""  # in place of the claim that the chart makes
@@ -67,7 +76,7 @@ pipeline:
   resources:
     requests: {cpu: 500m, memory: 1Gi}
 
-# It runs once there is someone to tell: webhookSecret, or settings.alerts.receivers.
+# It runs once there is someone to tell (webhookSecret, or settings.alerts.receivers), or actions are not off.
 alerts:
   enabled: true
   webhookSecret: ""  # a Secret with `url`: a webhook's, Slack's or one for Apprise

@@ -1,5 +1,10 @@
+{{/* Its node's pods, the workloads that own them, and which GPU a DRA device is. */}}
 {{- define "gpulens.agentRules" -}}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
 {{- end }}
 
 {{- if .Values.agent.enabled }}
