@@ -11,6 +11,7 @@ Amount = Annotated[float, msgspec.Meta(ge=0, le=2**62)]
 
 QUEUED, RUNNING, SUSPENDED = "queued", "running", "suspended"
 UNFINISHED = (QUEUED, RUNNING, SUSPENDED)
+ENDED = "ended"  # it vanished or fell quiet, and no one said how it went
 
 
 class SchedulerJob(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

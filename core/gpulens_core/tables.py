@@ -87,7 +87,9 @@ _JOBS: Columns = {
     "gpu_allocated_s": pl.Float64(),
     "gpus_used": pl.Int64(),
     "sm_active_pct": pl.Float64(),
+    "sm_active_peak_pct": pl.Float64(),
     "gpu_memory_total_bytes": pl.Int64(),
+    "power_peak_w": pl.Float64(),
     "power_limit_w": pl.Float64(),
     "power_capped_pct": pl.Float64(),
     "cpu_used_cores": pl.Float64(),
@@ -124,7 +126,7 @@ SCHEMAS = {
         | {"nodes": _NODES, "topology": _TOPOLOGY}
     ).items()
 }
-# These hold revisions of an `id`, and are filed under the date of their `start`.
+# These hold revisions of an `id`, and are filed under the date of their `start` (a queued job's `submitted`).
 REVISED_TABLES = ("findings", "jobs")
 
 

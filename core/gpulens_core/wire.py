@@ -73,10 +73,12 @@ class Roster(msgspec.Struct, frozen=True, omit_defaults=True, tag="roster"):
     """Part of what a cluster's poller heard from the scheduler."""
 
     cluster: Name
-    ts: Micros
+    ts: Micros  # when the survey began
     jobs: list[SchedulerJob] = []
     nodes: list[NodeCapacity] = []
     simulated: bool = False
+    gone: dict[Label, Micros] = {}  # unfinished runs that it lists no more, and when it last did
+    complete: Label | None = None  # the scheduler, once all its unfinished runs have been sent with this `ts`
 
 
 class Tick(msgspec.Struct, frozen=True, tag="tick"):
@@ -131,3 +133,8 @@ def decode(data: bytes) -> Payload:
 def node_key(cluster: str, node: str) -> bytes:
     """The Kafka key, which keeps all of a node's messages in one partition."""
     return f"{cluster}/{node}".encode()
+
+
+def roster_key(cluster: str) -> bytes:
+    """No node has an empty name."""
+    return node_key(cluster, "")

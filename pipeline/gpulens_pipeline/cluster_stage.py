@@ -14,7 +14,9 @@ from gpulens_core.wire import MalformedMessage
 from gpulens_pipeline.gangs import Gangs
 from gpulens_pipeline.incidents import Incident
 from gpulens_pipeline.intake import SECOND
-from gpulens_pipeline.jobs import Job, job_id
+from gpulens_pipeline.ledger.book import Ledger
+from gpulens_pipeline.ledger.charges import charges_of
+from gpulens_pipeline.ledger.released import SavedJob
 from gpulens_pipeline.merging import merge
 from gpulens_pipeline.progress import Progress, clocks_of, horizon_of
 from gpulens_pipeline.pulses import decode_pulses
@@ -24,9 +26,6 @@ from gpulens_pipeline.telling import finding_row
 from gpulens_pipeline.verdicts import Verdict
 
 log = logging.getLogger(__name__)
-
-# A node that was cut off may yet bring more of a job from its spool.
-_KEEP_ENDED_JOBS_US = 86_400 * SECOND
 
 
 class Held(msgspec.Struct):
@@ -40,7 +39,7 @@ class Held(msgspec.Struct):
 class ClusterState(msgspec.Struct):
     numbers: dict[str, int] = {}  # the last summary taken from each partition
     incidents: list[Incident] = []
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, SavedJob] = {}  # only in the state of earlier releases
     progress: dict[str, Progress] = {}
     held: dict[str, Held] = {}
     unplaced: list[Verdict] = []
@@ -48,13 +47,16 @@ class ClusterState(msgspec.Struct):
 
 class ClusterStage:
     def __init__(self, settings: Settings, state: Frames | None = None) -> None:
-        self._timing = settings.pipeline
         self._deadline_us = settings.pipeline.cluster_deadline_s * SECOND
         self._state = from_frame((state or {}).get("cluster"), ClusterState)
         self._gangs = Gangs(settings, state)
         self._ready: dict[str, Verdict] = {}
-        self._findings: dict[str, Incident] = {}
-        self._jobs: dict[str, Job] = {}
+        self._findings: dict[str, dict[str, Any]] = {}
+        self._placed = _members(self._state.incidents)
+        self._ledger = Ledger(
+            settings.pipeline, state or {}, map(SavedJob.upgraded, self._state.jobs.values())
+        )
+        self._state.jobs = {}
 
     def consume(self, records: Sequence[Record]) -> None:
         for record in records:
@@ -72,16 +74,14 @@ class ClusterStage:
         self._gangs.take(decode_pulses(summary.pulses), summary.watermark_us)
         state.numbers[summary.lane] = summary.number
         state.progress[summary.lane] = Progress(summary.watermark_us, now_us, summary.clocks)
-        placed = {name for incident in state.incidents for name in incident.open}
         for verdict in summary.verdicts:
             if verdict.id in state.held:
                 state.held[verdict.id].verdict = verdict
-            elif verdict.urgent or verdict.id in placed:
+            elif verdict.urgent or verdict.id in self._placed:
                 self._ready[verdict.id] = verdict
             else:
                 state.held[verdict.id] = Held(verdict, summary.watermark_us, now_us)
-        self._account(summary)
-        self._end_jobs()
+        self._ledger.take(summary)
 
     def settle(self, now_us: int) -> None:
         """Judge the jobs as far as their nodes have been read, and tell of all that need wait no longer."""
@@ -95,9 +95,14 @@ class ClusterStage:
         }
         merged = merge(state.incidents, (verdicts | self._ready).values())
         self._ready = {}
-        self._findings.update((incident.id, incident) for incident in merged.changed)
+        for incident in merged.changed:
+            finding = self._findings[incident.id] = finding_row(incident)
+            self._ledger.charge(finding, charges_of(incident, finding))
         state.incidents = [incident for incident in merged.incidents if incident.is_open]
         state.unplaced = merged.unplaced
+        if merged.changed:
+            self._placed = _members(state.incidents)
+        self._ledger.end_quiet(horizon_us)
 
     def _release(self, horizon_us: int, now_us: int) -> list[Verdict]:
         """The held verdicts that are due, and with them any that opened earlier."""
@@ -110,56 +115,25 @@ class ClusterStage:
         until_ms = max(due, default=-1)
         return [held.pop(name).verdict for name in list(held) if held[name].verdict.opened_ms <= until_ms]
 
-    def _account(self, summary: Summary) -> None:
-        jobs = self._state.jobs
-        for usage in summary.usage:
-            name = job_id(usage)
-            if name in jobs:
-                jobs[name].add(usage)
-            else:
-                jobs[name] = Job.first_seen(usage)
-            job = jobs[name]
-            if job.ended:
-                job.ended, job.written_s = False, None
-            job.heard_us = max(job.heard_us, summary.watermark_us)
-        for name, job in jobs.items():
-            if job.unwritten and (job.stale or summary.node_stopped):
-                self._revise(name, job)
-
-    def _end_jobs(self) -> None:
-        """A job has ended once every partition has been read well past its last sign of life."""
-        marks = [lane.watermark_us for lane in self._state.progress.values()]
-        horizon_us = max(min(marks), max(marks) - self._deadline_us)
-        for name, job in list(self._state.jobs.items()):
-            quiet_us = horizon_us - job.heard_us
-            if not job.ended and quiet_us > self._timing.job_end_s * SECOND:
-                job.ended = True
-                self._revise(name, job)
-            if job.ended and quiet_us > _KEEP_ENDED_JOBS_US:
-                del self._state.jobs[name]
-
-    def _revise(self, name: str, job: Job) -> None:
-        job.written_s, job.written_us = job.total.gpu_time_s, job.heard_us
-        self._jobs[name] = job
-
     @property
     def has_output(self) -> bool:
-        return bool(self._findings or self._jobs)
+        return bool(self._findings) or self._ledger.has_output
 
     @property
     def urgent(self) -> bool:
         return bool(self._findings)
 
     def drain(self, stamp: Stamp) -> Drained:
-        rows = {
-            "findings": [finding_row(incident) for incident in self._findings.values()],
-            "jobs": [job.row() for job in self._jobs.values()],
-        }
-        self._findings, self._jobs = {}, {}
+        rows = {"findings": list(self._findings.values()), "jobs": self._ledger.drain()}
+        self._findings = {}
         return Drained({table: _revisions(table, each, stamp) for table, each in rows.items() if each}, None)
 
     def state(self) -> Frames:
-        return {"cluster": to_frame(self._state)} | self._gangs.state()
+        return {"cluster": to_frame(self._state)} | self._gangs.state() | self._ledger.state()
+
+
+def _members(incidents: list[Incident]) -> set[str]:
+    return {name for incident in incidents for name in incident.open}
 
 
 def _revisions(table: str, rows: list[dict[str, Any]], stamp: Stamp) -> pl.DataFrame:

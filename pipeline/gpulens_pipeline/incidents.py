@@ -31,6 +31,7 @@ class Span(msgspec.Struct, frozen=True):
     nodes: frozenset[str] = frozenset()
     waited_s: float = 0  # the part of `lost_s` that other GPUs lost by waiting
     opened_ms: int | None = None
+    lost_by_run: dict[str, float] = {}  # "" is no run
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Span":
@@ -39,6 +40,7 @@ class Span(msgspec.Struct, frozen=True):
             *(_set_of(verdict.gpu), _set_of(verdict.gpu_uuid), _set_of(verdict.job), _set_of(verdict.node)),
             waited_s=verdict.evidence.get("waiting_gpu_seconds", 0),
             opened_ms=verdict.opened_ms,
+            lost_by_run={verdict.run_id or "": verdict.lost_s or 0},
         )
 
     @classmethod
@@ -57,7 +59,17 @@ class Span(msgspec.Struct, frozen=True):
             nodes=frozenset().union(*(span.nodes or [span.lead.node] for span in spans)),
             waited_s=sum(span.waited_s for span in spans),
             opened_ms=min(span.opened_ms or span.lead.opened_ms for span in spans),
+            lost_by_run=losses_by_run(spans),
         )
+
+
+def losses_by_run(spans: list[Span]) -> dict[str, float]:
+    losses: dict[str, float] = {}
+    for span in spans:
+        # An earlier release saved none.
+        for run_id, lost_s in (span.lost_by_run or {span.owner.run_id or "": span.lost_s or 0}).items():
+            losses[run_id] = losses.get(run_id, 0) + lost_s
+    return losses
 
 
 class Incident(msgspec.Struct):

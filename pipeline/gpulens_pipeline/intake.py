@@ -5,6 +5,7 @@ at all arrives. So neither the pipeline's lag nor an outage of the broker makes 
 replay comes to the same result.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -12,21 +13,24 @@ import msgspec
 from gpulens_core.records import MAX_DETAIL_CHARS, Event, EventKind
 from gpulens_core.settings.pipeline import PipelineSettings
 from gpulens_core.transport.base import Record
-from gpulens_core.wire import Learned, MalformedMessage, Message, decode
+from gpulens_core.wire import Learned, MalformedMessage, Message, Roster, decode
 from gpulens_pipeline.batch import Mark
 from gpulens_pipeline.learning.record import models_of
 from gpulens_pipeline.nodes import Node
+from gpulens_pipeline.register import Register
 from gpulens_pipeline.unpack import Arrival
 
 SECOND = 1_000_000
 LONGEST_STEP_S = 10
 LONGEST_SPACING_S = 120
+_ROSTERS_REMEMBERED = 256
 
 
 class IntakeState(msgspec.Struct):
     arrived_us: int = 0
     listened_us: int = 0
     nodes: list[Node] = []
+    rosters: list[str] = []  # digests of the last few with nodes, which a repeat would store twice
 
 
 class Intake:
@@ -35,10 +39,12 @@ class Intake:
         self._longest_step_us = round(min(LONGEST_STEP_S, settings.silence_s / 4) * SECOND)
         self._nodes = {(node.cluster, node.name): node for node in state.nodes}
         self._listened_us = state.listened_us
+        self._rosters = state.rosters
         self.arrived_us = state.arrived_us
+        self.register = Register()
 
     def state(self) -> IntakeState:
-        return IntakeState(self.arrived_us, self._listened_us, list(self._nodes.values()))
+        return IntakeState(self.arrived_us, self._listened_us, list(self._nodes.values()), self._rosters)
 
     @property
     def expects_nodes(self) -> bool:
@@ -58,10 +64,19 @@ class Intake:
             else:
                 if isinstance(message, Message):
                     yield from self._admit(message)
+                elif isinstance(message, Roster):
+                    self._admit_roster(message, record.value)
                 elif isinstance(message, Learned):
                     yield Arrival("", "", record.arrived_us, False, learned=message)
             if self._listened_us // SECOND > second:
                 yield from self._call_roll()
+
+    def _admit_roster(self, roster: Roster, data: bytes) -> None:
+        if roster.nodes:
+            if (digest := hashlib.sha256(data).hexdigest()[:16]) in self._rosters:
+                return
+            self._rosters = [*self._rosters, digest][-_ROSTERS_REMEMBERED:]
+        self.register.take_roster(roster)
 
     def _admit(self, message: Message) -> Iterator[Arrival]:
         key = (message.cluster, message.node)
@@ -70,6 +85,7 @@ class Intake:
         standing = node.run(message.agent_run).admit(message.sequence)
         if standing == "repeat":
             return
+        self.register.take_message(message)
         noticed = []
         if standing == "next":
             noticed = [*self._changes(node, message, new_run), *self._silent_collectors(node, message)]

@@ -12,10 +12,11 @@ from gpulens_pipeline.engine import Engine
 from gpulens_pipeline.event_time import closed_until
 from gpulens_pipeline.intake import SECOND, Intake, IntakeState
 from gpulens_pipeline.pulses import encode_pulses
+from gpulens_pipeline.register import Register
 from gpulens_pipeline.stage import Drained, Frames, Stamp
 from gpulens_pipeline.summary import NodeClock, Summary, encode_summary, from_frame, to_frame
 from gpulens_pipeline.unpack import to_batch
-from gpulens_pipeline.usage import usage_of
+from gpulens_pipeline.usage import host_usage_of, usage_of
 from gpulens_pipeline.verdicts import Verdict
 
 
@@ -32,6 +33,7 @@ class NodeStage:
         self._verdicts: dict[str, Verdict] = {}
         self._pulses: list[pl.DataFrame] = []
         self._reported_us = self._intake.arrived_us
+        self._intake.register = Register()
         self._node_stopped = False
         self.urgent = False
 
@@ -51,10 +53,12 @@ class NodeStage:
     def has_output(self) -> bool:
         # Even with all its nodes silent, the cluster stage needs this partition's watermark to move.
         overdue = abs(self._intake.arrived_us - self._reported_us) > self._timing.job_end_s * SECOND
-        return bool(self._tables or self._verdicts) or (overdue and self._intake.expects_nodes)
+        found = bool(self._tables or self._verdicts or self._intake.register)
+        return found or (overdue and self._intake.expects_nodes)
 
     def drain(self, stamp: Stamp) -> Drained:
         tables = {table: pl.concat(parts) for table, parts in self._tables.items()}
+        tables |= self._intake.register.tables()
         summary = Summary(
             lane=stamp.lane,
             number=stamp.number,
@@ -71,6 +75,8 @@ class NodeStage:
                 for live in [node.status == "live"]
             ],
             pulses=encode_pulses(pl.concat(self._pulses)) if self._pulses else b"",
+            hosts=host_usage_of(tables["cgroup_samples"]) if "cgroup_samples" in tables else [],
+            hearsay=dict(self._intake.register.hearsay),
         )
         self._begin_output()
         return Drained(tables, encode_summary(summary))

@@ -16,7 +16,7 @@ from gpulens_pipeline.gangs import CLOCKS, Gangs
 from gpulens_pipeline.learning.timetable import Timetable
 from gpulens_pipeline.stage import Frames, Stamp
 from gpulens_pipeline.summary import Summary
-from gpulens_pipeline.usage import Usage, usage_of
+from gpulens_pipeline.usage import HostUsage, Usage, host_usage_of, usage_of
 from gpulens_pipeline.verdicts import Verdict
 
 # A symptom last seen longer than this before its node's log ends is over.
@@ -35,6 +35,7 @@ class Diagnosis:
         self._gangs = Gangs(settings)
         self._verdicts: dict[str, Verdict] = {}
         self._usage: list[Usage] = []
+        self._hosts: list[HostUsage] = []
         self._last_ms: dict[tuple[str, str], int] = {}
 
     def feed(self, tables: Frames) -> Frames:
@@ -71,7 +72,7 @@ class Diagnosis:
         tables = self._step(Batch(pl.DataFrame(ends, schema=CLOCK_SCHEMA, orient="row"), {}), final=True)
         cluster = ClusterStage(self._settings)
         verdicts = [self._at_end(verdict) for verdict in self._verdicts.values()]
-        cluster.take(Summary("import", 0, 0, verdicts, self._usage), 0)
+        cluster.take(Summary("import", 0, 0, verdicts, self._usage, hosts=self._hosts), 0)
         # No more of any job will come.
         cluster.take(Summary("import", 1, round(self._settings.pipeline.job_end_s * 1e6) + 1, [], []), 0)
         cluster.settle(0)
@@ -88,6 +89,8 @@ class Diagnosis:
         self._verdicts.update((verdict.id, verdict) for verdict in (*output.verdicts, *of_gangs))
         if "features" in output.tables:
             self._usage += usage_of(output.tables["features"], self._settings.pipeline.window_s)
+        if "cgroup_samples" in output.tables:
+            self._hosts += host_usage_of(output.tables["cgroup_samples"])
         return output.tables
 
     def _clocks(self, live: bool) -> pl.DataFrame:

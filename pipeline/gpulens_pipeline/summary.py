@@ -7,7 +7,8 @@ import msgspec
 import polars as pl
 
 from gpulens_core.wire import MalformedMessage
-from gpulens_pipeline.usage import Usage
+from gpulens_pipeline.hearsay import Hearsay
+from gpulens_pipeline.usage import HostUsage, Usage
 from gpulens_pipeline.verdicts import Verdict
 
 _HEADER = b"GS\x01"
@@ -33,6 +34,8 @@ class Summary(msgspec.Struct, frozen=True):
     node_stopped: bool = False
     clocks: list[NodeClock] = []
     pulses: bytes = b""
+    hosts: list[HostUsage] = []
+    hearsay: dict[str, Hearsay] = {}  # by cluster
 
 
 def encode_summary(summary: Summary) -> bytes:
