@@ -51,7 +51,8 @@ def unmade_checks(columns: set[str]) -> list[UnmadeCheck]:
         kinds += [] if "events" in has else ["host_memory_pressure"]
         checks += [UnmadeCheck(kind, "no host metrics, which the agent collects", ()) for kind in kinds]
     if "tenant_count" not in has:
-        checks.append(UnmadeCheck("gpu_contention", "no list of processes, which the agent collects", ()))
+        reason = "no list of processes, which the agent collects"
+        checks += [UnmadeCheck(kind, reason, ()) for kind in ("gpu_contention", "misplacement")]
     if "events" not in has:
         counters = tuple(name for name in ("ecc_uncorrected_count", "remap_failed") if name not in has)
         reason = "no Xids, which are in the output of dmesg -T"

@@ -7,8 +7,6 @@ from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.topology import Scatter
 from gpulens_detectors.rule import GPU_AND_RUN, INFO, WARNING, Evidence, Figure, Rule, figures
 
-KIND = "misplacement"
-
 _WORKING_PCT = 15
 # GPUs that send less than this work apart, as a Deployment's replicas do, and need no link between them.
 _EXCHANGE_BYTES_PER_S = 100e6
@@ -71,7 +69,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
     return [
         Rule(
             name="misplaced",
-            kind=KIND,
+            kind="misplacement",
             headline="Misplacement",
             when=(far_cpus | far_memory | scattered) & (pl.col("activity_pct") >= _WORKING_PCT),
             severity=pl.when(slow_exchange | slow_feed).then(WARNING).otherwise(INFO),

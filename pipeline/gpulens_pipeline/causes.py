@@ -43,7 +43,7 @@ def explains(cause: Verdict, effect: Verdict) -> bool:
     together = abs(effect.start_us - cause.start_us) <= _SOON_US
     match effect.kind:
         case "anomaly":
-            return in_time
+            return in_time and cause.kind != "misplacement"
         case "straggler":
             return in_time and cause.role == "brake" and cause.node == effect.node
         case "hang" | "idle_allocation":

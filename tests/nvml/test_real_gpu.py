@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpulens_producers.collectors.nvml import NvmlCollector
+from gpulens_producers.collectors.system import System
+from gpulens_producers.collectors.topology import TopologyCollector
+from gpulens_producers.collectors.topology.kernel import parse_ids
 from gpulens_producers.kernel_messages import normal_pci
 from support import cuda_load
 from support.nvml_sampling import Sampler
@@ -150,6 +154,45 @@ def test_readings_agree_with_nvidia_smi(card, start):
         assert mean_power_w == pytest.approx(after.values["power_w"], rel=0.3)
     if "sm_active_pct" in after.values:
         assert 50 <= after.values["sm_active_pct"] <= 100
+
+
+def topology_matrix():
+    """`nvidia-smi topo -m`, as each GPU's cells by heading. Its columns are parted by one or more tabs."""
+    output = subprocess.run(["nvidia-smi", "topo", "-m"], capture_output=True, text=True, check=True).stdout
+    lines = re.sub(r"\x1b\[\d+m", "", output).splitlines()
+    headings, *rows = ([cell.strip() for cell in line.split("\t") if cell.strip()] for line in lines if line)
+    return {
+        int(row[0][3:]): dict(zip(headings, row[1:], strict=False))
+        for row in rows
+        if re.fullmatch(r"GPU\d+", row[0])
+    }
+
+
+def test_the_layout_agrees_with_nvidia_smi(card):
+    report = subprocess.run(["nvidia-smi", "-q"], capture_output=True, text=True, check=True).stdout
+    uuids, minors = (
+        re.findall(rf"^ +{key} +: (\S+)", report, re.MULTILINE) for key in ("GPU UUID", "Minor Number")
+    )
+    listed = dict(enumerate(zip(uuids, map(int, minors), strict=True)))
+    topology = TopologyCollector(System())
+    with closing(NvmlCollector()) as collector:
+        reading = Sampler(collector).until(lambda now: {gpu.subject.gpu for gpu in now.gpus} == listed.keys())
+    cards = [gpu for gpu in reading.gpus if not gpu.subject.parent_uuid]
+    assert {gpu.subject.gpu: (gpu.subject.gpu_uuid, gpu.minor) for gpu in cards} == listed
+    topology.with_placement([], reading.gpus, {})
+    places, matrix = topology.collect(0).topology, topology_matrix()
+    assert [place.gpu for place in places] == sorted(matrix)
+    for place in places:
+        cells = matrix[place.gpu]
+        linked = {listed[other][0] for other in listed if cells[f"GPU{other}"].startswith("NV")}
+        assert set(place.nvlink_peers) == linked
+        assert place.pcie_path[0].startswith("pci")
+        if place.numa_node is None:  # nvidia-smi then gives no node, or takes the machine for one
+            assert cells.get("NUMA Affinity", "N/A") in ("N/A", "0") or "-" in cells["NUMA Affinity"]
+        else:
+            assert cells["NUMA Affinity"] == str(place.numa_node)
+            # Inside a cpuset, nvidia-smi may name only the CPUs that it is allowed.
+            assert parse_ids(cells["CPU Affinity"]) <= parse_ids(place.local_cpus)
 
 
 def test_a_healthy_run_raises_nothing(start, watch):

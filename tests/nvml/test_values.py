@@ -237,6 +237,19 @@ def test_device_numbers_are_the_drivers_and_not_the_index(rig):
     assert numbers == [(2, None), (0, None), (0, 10), (None, None)]
 
 
+def test_where_the_nvlinks_lead(rig):
+    nvml, sampler = rig(gpus=8)
+    nvml.bridge(1, 2, 3)
+    nvml.set(3, nvlinks=None)
+    nvml.set(4, nvlinks_down=18)
+    nvml.set(5, nvlink_ends="cpu")
+    nvml.fail(6, NO_PERMISSION, "nvmlDeviceGetNvLinkState")
+    nvml.fail(7, UNKNOWN, "nvmlDeviceGetNvLinkRemoteDeviceType")
+    bridged = [{"0000:1c:00", "0000:1d:00"}, {"0000:1b:00", "0000:1d:00"}]
+    assert [gpu.nvlinks for gpu in sampler.full(8)] == [{"switch"}, *bridged, set(), set(), set(), None, None]
+    assert any(note.startswith("GPU 6") and "NVLink peers" in note for note in sampler.collector.notes())
+
+
 def test_a_slice_without_gpm_has_unknown_activity(rig):
     nvml, sampler = rig()
     nvml.set(0, gpm=0)

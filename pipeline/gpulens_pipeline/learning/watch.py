@@ -31,8 +31,11 @@ class _Saved(msgspec.Struct):
 class Watch:
     def __init__(self, rule: Rule, others: Sequence[Rule], settings: Anomaly, state: Frames) -> None:
         self._rule, self._settings = rule, settings
+        # A misplacement lasts as long as its job, and explains nothing that the model judges.
         self._symptoms = [
-            other.when for other in others if other.source == "features" and other.role != "aside"
+            other.when
+            for other in others
+            if other.source == "features" and other.role != "aside" and other.kind != "misplacement"
         ]
         saved = state.get("learned")
         self._saved = _Saved() if saved is None else msgspec.json.decode(saved.item(), type=_Saved)

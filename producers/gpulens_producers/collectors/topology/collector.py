@@ -83,7 +83,7 @@ class TopologyCollector:
         return reading
 
     def _known_cards(self, gpus: Sequence[GpuReading], now_s: float) -> dict[str, Card]:
-        cards = {uuid: card for uuid, card in self._cards.items() if now_s - self._last_seen_s[uuid] < GONE_S}
+        cards = dict(self._cards)
         for gpu in gpus:
             if (uuid := gpu.subject.gpu_uuid) and not gpu.subject.parent_uuid:
                 nvlinks = gpu.nvlinks if isinstance(gpu, LinkedGpu) else None
@@ -91,7 +91,7 @@ class TopologyCollector:
                     nvlinks = cards[uuid].nvlinks
                 cards[uuid] = Card(gpu.subject, bool(gpu.values.get("mig_enabled")), nvlinks)
                 self._last_seen_s[uuid] = now_s
-        return cards
+        return {uuid: card for uuid, card in cards.items() if now_s - self._last_seen_s[uuid] < GONE_S}
 
     def _measure(self, holdings: list[_Holding]) -> dict[tuple[str | None, str | None], dict[str, float]]:
         uses = [
