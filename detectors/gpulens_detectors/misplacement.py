@@ -40,8 +40,7 @@ _FIXES = {
         None: "Set CUDA_VISIBLE_DEVICES to GPUs that `nvidia-smi topo -m` shows as NV to each other.",
     },
     "sockets": {
-        "slurm": "Submit with `--gres-flags=enforce-binding`, and with `--sockets-per-node=1 "
-        "--gpus-per-socket=N` if one socket has enough GPUs.",
+        "slurm": "Ask for the GPUs by socket, as in `--sockets-per-node=1 --gpus-per-socket=N`.",
         "kubernetes": "Ask for all the GPUs in one container, and set `topologyManagerPolicy: restricted` in "
         "the kubelet's configuration.",
         None: "Set CUDA_VISIBLE_DEVICES to GPUs with no SYS between them in `nvidia-smi topo -m`.",
@@ -49,9 +48,9 @@ _FIXES = {
 }
 _REASONS = {
     "nvlink": "the job's GPUs are not all joined by NVLink, though the node has a better joined set",
-    "sockets": "the job's GPUs talk across sockets, though the node has as many on fewer",
-    "cpus": "{remote_cpu_pct:.0f}% of the CPUs that it is bound to are on another socket than the GPU",
-    "memory": "its memory is confined to another socket than the GPU's",
+    "sockets": "the job's GPUs talk across sockets, though they would fit on fewer",
+    "cpus": "{remote_cpu_pct:.0f}% of the CPUs allowed to the GPU's process are on another socket",
+    "memory": "the memory of the GPU's process is confined to another socket",
 }
 
 
@@ -110,7 +109,7 @@ def _explain(evidence: Evidence) -> tuple[str, str]:
 
 def _harm(evidence: Evidence) -> str:
     if not evidence["harmed_pct"]:
-        return "nothing shows that this slows it"
+        return "nothing shows that this slows the job"
     moved = quantity(evidence["pcie_tx_bytes_per_s"] + evidence.get("pcie_rx_bytes_per_s", 0), "bytes/s")
     waits = "" if "scatter_level" in evidence else f" and waits {evidence['wait_pct']:.0f}% of the time"
     return f"the GPU moves {moved} over PCIe{waits}"

@@ -70,7 +70,7 @@ def test_severity_follows_harm_and_the_fix_fits_the_scheduler(name):
     (finding,), (severity, _, fix) = found()[name], RAISED[name]
     assert (finding["severity"], finding["user"], finding["start"]) == (severity, "ana", at(0))
     assert fix in finding["action"]
-    assert ("nothing shows that this slows it" in finding["summary"]) == (severity == "info")
+    assert ("nothing shows that this slows the job" in finding["summary"]) == (severity == "info")
 
 
 def test_it_does_not_cry_wolf():
