@@ -14,9 +14,9 @@ from gpulens_core.text import printable
 from gpulens_core.transport.base import TransportUnavailable
 from gpulens_core.transport.kafka import KafkaTransport
 from gpulens_producers.agent import scheduler
-from gpulens_producers.agent.checkup import check_collectors, check_spool, could_write
-from gpulens_producers.agent.node import node_name
+from gpulens_producers.agent.checkup import check_collectors, check_scheduler, check_spool, could_write
 from gpulens_producers.agent.scheduler import Status
+from gpulens_producers.agent.schedulers import reported_name
 from gpulens_producers.collectors.system import entries
 
 
@@ -37,9 +37,11 @@ class Report(msgspec.Struct):
 
 def checkup(settings: Settings) -> Report:
     scheduler.log.setLevel(logging.ERROR)  # the report says the same
+    node = reported_name(settings)
+    statuses = check_collectors(settings) | {"scheduler": check_scheduler(settings, node)}
     return Report(
-        node=node_name(settings.agent),
-        collectors=[_check(name, status) for name, status in check_collectors(settings).items()],
+        node=node,
+        collectors=[_check(name, status) for name, status in statuses.items()],
         spool=_check("spool", check_spool(settings)),
         broker=_check("broker", _check_broker(settings)),
         store=_check("store", _check_store(settings.store)),
@@ -59,7 +61,7 @@ def checkup_text(report: Report) -> str:
 
 def _lines(check: Check) -> list[str]:
     first, *rest = [*(check.detail or "").splitlines(), *([f"Fix: {check.fix}"] if check.fix else [])] or [""]
-    head = f"  {check.name:<12}{check.state:<13}"
+    head = f"  {check.name:<11} {check.state:<13}"
     return [(head + first).rstrip(), *(" " * len(head) + line for line in rest)]
 
 

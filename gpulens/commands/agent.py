@@ -11,7 +11,9 @@ from gpulens_core.monitoring import serve
 from gpulens_core.settings import load_settings
 from gpulens_core.text import printable
 
-Node = Annotated[str | None, typer.Option(metavar="NAME", help="This node's name. [default: the host name]")]
+Node = Annotated[
+    str | None, typer.Option(metavar="NAME", help="This node's name. [default: Slurm's, else the host name]")
+]
 Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Its cluster's name. [default: default]")]
 
 
@@ -26,12 +28,12 @@ def agent(
     """Sample this node's GPUs, host and jobs, and send them to Kafka."""
     from gpulens_core.transport.kafka import KafkaTransport
     from gpulens_producers.agent import run_agent
-    from gpulens_producers.agent.node import node_name
+    from gpulens_producers.agent.schedulers import reported_name
 
     flags = {"kafka.bootstrap": kafka, "agent.node": node, "cluster": cluster, "monitoring.listen": metrics}
     settings = load_settings(config, flags)
     with closing(KafkaTransport(settings.kafka)) as transport, serve(settings.monitoring):
         stop = options.stop_signal(duration)
-        where = f"{node_name(settings.agent)} of cluster {settings.cluster} to {settings.kafka.bootstrap}"
+        where = f"{reported_name(settings)} of cluster {settings.cluster} to {settings.kafka.bootstrap}"
         logging.info("Sending node %s.", printable(where))
         run_agent(settings, transport, stop)

@@ -11,12 +11,14 @@ absent nodes have none; Slurm takes them for idle, so they can be drained. With 
 """
 
 import os
+import re
 import shutil
 import signal
 import socket
 import subprocess
 import tempfile
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -130,6 +132,15 @@ class Slurm:
             self.run("sbatch", "--parsable", output, f"--chdir={self.folder}", *options, "--wrap", script)
         )
 
+    def allocate(self, *options: str) -> None:
+        """An allocation in which nothing runs."""
+        self.run(*_AS_LOCALHOST, "salloc", "--no-shell", *options)
+
+    def requests(self) -> Counter[str]:
+        """How many of each kind of question slurmctld has answered, apart from these."""
+        counts = re.findall(r"REQUEST_(\w*INFO\w*) .*count:(\d+)", self.run("sdiag"))
+        return Counter({kind: int(count) for kind, count in counts if kind != "STATS_INFO"})
+
     def state(self, job_id: int) -> str:
         return self.run("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T").strip()
 
@@ -137,7 +148,8 @@ class Slurm:
         self._until(lambda: self.state(job_id) == state)
 
     def cancel_all(self) -> None:
-        self.run("scancel", "--quiet", "--user=root")
+        self.run("scancel", "--quiet", "--partition=main")
+        self.run("scancel", "--quiet", "--partition=all")
         self._until(lambda: not self.run("squeue", "--noheader"))
 
     def start_controller(self) -> None:

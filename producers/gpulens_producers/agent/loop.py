@@ -17,10 +17,11 @@ from gpulens_core.transport.base import Transport
 from gpulens_producers.agent.backlog import MEMORY_MAX_BYTES, Backlog
 from gpulens_producers.agent.courier import Courier
 from gpulens_producers.agent.messages import MessageWriter
-from gpulens_producers.agent.node import Node, node_name, system_of
+from gpulens_producers.agent.node import Node, system_of
+from gpulens_producers.agent.schedulers import find_scheduler, reported_name
 from gpulens_producers.agent.spool import Spool
 from gpulens_producers.agent.state import KernelCursor, state_folder
-from gpulens_producers.collectors.nvml import NvmlCollector
+from gpulens_producers.collectors.gpus import open_gpus
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +31,16 @@ _STUCK_S = 90.0  # above the longest interval
 
 def run_agent(settings: Settings, transport: Transport, stop: threading.Event, *, spool: bool = True) -> None:
     """Sample until `stop`, then send a closing message. Without `spool`, unsent messages wait in memory."""
-    name, boot_id = node_name(settings.agent), system_of(settings.agent).boot_id()
+    name, system = reported_name(settings), system_of(settings.agent)
+    boot_id = system.boot_id()
     folder = state_folder(settings)
     # Without a broker, each store has its own history of this node.
     cursor = KernelCursor(folder, "kafka" if spool else store_identity(settings.store), boot_id)
     with ExitStack() as held:
         backlog = _open_backlog(folder if spool else None, settings.agent.spool_max_bytes, held)
-        gpus = held.enter_context(closing(NvmlCollector()))
-        node = held.enter_context(closing(Node(settings.agent, gpus, cursor.load())))
+        gpus = held.enter_context(closing(open_gpus(settings.agent, system)))
+        scheduler = find_scheduler(settings, name)
+        node = held.enter_context(closing(Node(settings.agent, gpus, cursor.load(), scheduler)))
         courier = held.enter_context(
             closing(Courier(backlog, transport, wire.node_key(settings.cluster, name)))
         )

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from gpulens_core import wire
 from gpulens_core.records import Event, Sample
+from gpulens_core.scheduling import SchedulerJob
+from gpulens_core.topology import GpuPlace
 from gpulens_producers.agent.backlog import Backlog
 from gpulens_producers.agent.node import Observation
 
@@ -31,6 +33,8 @@ class MessageWriter:
         self._sequence = 0
         self._samples: defaultdict[str, list[Sample]] = defaultdict(list)
         self._events: list[Event] = []
+        self._jobs: list[SchedulerJob] = []
+        self._topology: list[GpuPlace] = []
         self._kernel_sequence: int | None = None
         self._sealed_kernel_sequence: int | None = None
 
@@ -42,6 +46,8 @@ class MessageWriter:
         for table, samples in observation.samples.items():
             self._samples[table] += samples
         self._events += observation.events
+        self._jobs += observation.jobs
+        self._topology = observation.topology or self._topology
         self._kernel_sequence = observation.kernel_sequence
 
     def seal(self, now_us: int, *, closing: bool = False) -> None:
@@ -56,9 +62,8 @@ class MessageWriter:
         self, now_us: int, events: list[Event], closing: bool, when_safe: Callable[[], None] | None
     ) -> None:
         blocks = [wire.pack_block(table, samples) for table, samples in self._samples.items() if samples]
-        message = replace(
-            self._template, sequence=self._sequence, ts=now_us, blocks=blocks, events=events, closing=closing
-        )
+        news = {"blocks": blocks, "events": events, "jobs": self._jobs, "topology": self._topology}
+        message = replace(self._template, sequence=self._sequence, ts=now_us, closing=closing, **news)
         self._backlog.add(
             lambda dropped: wire.encode(replace(message, dropped_samples=dropped)),
             self._sample_count(),
@@ -66,6 +71,7 @@ class MessageWriter:
         )
         self._sequence += 1
         self._samples.clear()
+        self._jobs, self._topology = [], []
 
     def _cursor_update(self) -> Callable[[], None] | None:
         """The cursor moves only once the events are out of memory, so that a crash loses none."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from gpulens_core.scheduling import SchedulerJob
+from gpulens_producers.collectors.base import Unavailable
 
 
 class Minor(NamedTuple):
@@ -28,6 +29,15 @@ Device = str | Minor | Instance  # text is the UUID of a GPU or of a MIG slice
 class Allocation:
     job: SchedulerJob  # several pods of one workload share theirs
     devices: frozenset[Device]
+    cgroup: str | None = None  # holds all its processes on this node, and has this path in every hierarchy
+
+
+class Stale(Unavailable):
+    """The scheduler does not answer, and these are the allocations as far as they are known."""
+
+    def __init__(self, reason: str, fix: str | None, allocations: Mapping[str, Allocation]) -> None:
+        super().__init__(reason, fix)
+        self.allocations = allocations
 
 
 class LocalScheduler(Protocol):
@@ -40,4 +50,8 @@ class LocalScheduler(Protocol):
         """
 
     def locate(self, cgroup: str) -> tuple[str, str] | None:
-        """For a process's cgroup: its allocation's key, and the leading part that holds all of that."""
+        """For a process's cgroup: its allocation's key, and the leading part that holds all of that.
+
+        A key that `allocations` lacks is one whose answer is pending. It is called from another thread, and
+        must not block.
+        """

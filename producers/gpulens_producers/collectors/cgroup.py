@@ -1,19 +1,20 @@
-"""CPU, memory and I/O of each job that uses a GPU: from cgroups that it has to itself, else its processes."""
+"""CPU, memory and I/O of each job: from cgroups that it has to itself, else from its processes."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from gpulens_core.records import MAX_LABEL_CHARS, Event, EventKind, Subject
 from gpulens_producers.attribution.jobs import Job
 from gpulens_producers.collectors.base import Reading
-from gpulens_producers.collectors.cgroup_files import UNIFIED, CgroupFiles, parse_membership
+from gpulens_producers.collectors.cgroup_files import UNIFIED, CgroupFiles, readable
+from gpulens_producers.collectors.cgroup_paths import Memberships, members_of, paths_of
 from gpulens_producers.collectors.counters import Counters, Increase, percent
 from gpulens_producers.collectors.process_tree import ProcessTable, ProcessTree
-from gpulens_producers.collectors.system import System, known, read_optional
+from gpulens_producers.collectors.system import System, known
 
 # How often it looks for new processes, and for changes of cgroup and limit.
 _SURVEY_S = 5.0
@@ -46,7 +47,7 @@ class _Watch:
     """One job's readings."""
 
     def __init__(self, job: Job, system: System) -> None:
-        self.subject = job.owner
+        self.subject = replace(job.owner, cgroup=job.cgroup and job.cgroup[:MAX_LABEL_CHARS])
         self.tree = ProcessTree(system)
         self.pids: frozenset[int] = frozenset()  # these outlive the processes, to name a victim's job
         self.left_s: float | None = None
@@ -66,7 +67,7 @@ class _Watch:
             self.subject = replace(self.subject, cgroup=path and path[:MAX_LABEL_CHARS])
         self.tree.members, self.pids = members, frozenset(members)
         self._files = CgroupFiles(self._system.sys, own)
-        limits = (self._files.quota_cores, self.tree.allowed_cpus(gpu_pids))
+        limits = (self._files.quota_cores, self.tree.allowed_cpus(gpu_pids or members))
         self._cpu_limit_cores = min(filter(None, limits), default=None)
 
     def read(self) -> tuple[dict[str, float], int]:
@@ -98,30 +99,49 @@ def _cgroup_values(figures: Mapping[str, float | None], rise: Increase) -> dict[
     )
 
 
+def _combined(parts: list[dict[str, float]]) -> dict[str, float]:
+    """The pods of one run on a node. Amounts add up, if every part has them; of shares, the worst counts."""
+    shared = set(parts[0]).intersection(*parts)
+    return {name: (max if name.endswith("_pct") else sum)(part[name] for part in parts) for name in shared}
+
+
 class CgroupCollector:
+    """`jobs` are those of the GPUs' processes; `allocated`, the scheduler's, with or without GPUs."""
+
     name = "cgroup"
 
-    def __init__(self, system: System, jobs: Callable[[], Mapping[int, Job]]) -> None:
+    def __init__(
+        self,
+        system: System,
+        jobs: Callable[[], Mapping[int, Job]],
+        allocated: Callable[[], Collection[Job]] = frozenset,
+    ) -> None:
         self._system = system
         self._jobs = jobs
+        self._allocated = allocated
+        self._memberships = Memberships(system)
         self._table = ProcessTable(system.proc)
         self._watches: dict[Job, _Watch] = {}  # only ever replaced whole: another thread reads it
-        self._surveyed: Mapping[int, Job] = {}
+        self._surveyed: Mapping[Job, list[int]] = {}
         self._surveyed_s = -math.inf
 
     def collect(self, now_us: int) -> Reading:
-        now_s, jobs = self._system.clock(), self._jobs()
-        if jobs != self._surveyed or now_s - self._surveyed_s >= _SURVEY_S:
-            self._survey(jobs, now_s)
-        reading = Reading()
+        gpu_pids: dict[Job, list[int]] = {job: [] for job in self._allocated()}
+        for pid, job in self._jobs().items():
+            gpu_pids.setdefault(job, []).append(pid)
+        now_s = self._system.clock()
+        if gpu_pids != self._surveyed or now_s - self._surveyed_s >= _SURVEY_S:
+            self._survey(gpu_pids, now_s)
+        reading, runs = Reading(), defaultdict(list)
         for watch in self._watches.values():
             values, kills = watch.read()
             if values and watch.left_s is None:
-                reading.cgroups[watch.subject] = values
+                runs[watch.subject.run_id].append((watch.subject, values))
             detail = "The job's cgroup counted an OOM kill"
             reading.events += [
                 Event(now_us, EventKind.OOM_KILL, watch.subject, self.name, None, detail)
             ] * kills
+        reading.cgroups = {parts[0][0]: _combined([values for _, values in parts]) for parts in runs.values()}
         return reading
 
     def job_of(self, pid: int | None, cgroup: str | None) -> Subject | None:
@@ -137,11 +157,8 @@ class CgroupCollector:
         """The jobs whose last process has ended lately."""
         return [watch.subject for watch in self._watches.values() if watch.ended]
 
-    def _survey(self, jobs: Mapping[int, Job], now_s: float) -> None:
-        self._surveyed, self._surveyed_s = jobs, now_s
-        gpu_pids = defaultdict(list)
-        for pid, job in jobs.items():
-            gpu_pids[job].append(pid)
+    def _survey(self, gpu_pids: Mapping[Job, list[int]], now_s: float) -> None:
+        self._surveyed, self._surveyed_s = gpu_pids, now_s
         watches = {job: _Watch(job, self._system) for job in gpu_pids if job not in self._watches}
         watches = self._watches | watches
         for job, watch in watches.items():
@@ -152,15 +169,23 @@ class CgroupCollector:
         self._table.scan()
         # The agent's own cgroup is common ground too: the job was started beside it.
         agent = self._membership("self")
-        paths = {
-            job: self._membership(job.root_pid) or self._membership(pids[0]) for job, pids in gpu_pids.items()
-        }
+        paths = {job: self._paths(job, pids) for job, pids in gpu_pids.items()}
         for job, pids in gpu_pids.items():
+            if job.cgroup:
+                watches[job].survey(
+                    pids, self._table.started(members_of(self._system, job.cgroup)), paths[job]
+                )
+                continue
             strangers = {other.root_pid for other in gpu_pids if other != job}
             others = [agent, *(path for other, path in paths.items() if other != job)]
             members = self._table.descendants([job.root_pid, *pids], strangers)
             if paths[job] or not agent:  # else it has just ended, and keeps its last cgroup
                 watches[job].survey(pids, members, own_cgroups(paths[job], others))
 
+    def _paths(self, job: Job, gpu_pids: list[int]) -> dict[str, str]:
+        if job.cgroup:
+            return paths_of(self._system, job.cgroup)
+        return self._membership(job.root_pid) or self._membership(gpu_pids[0])
+
     def _membership(self, pid: int | str) -> dict[str, str]:
-        return parse_membership(read_optional(f"{self._system.proc}/{pid}/cgroup"))
+        return readable(self._memberships.of(pid))

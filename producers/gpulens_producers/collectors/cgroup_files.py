@@ -8,7 +8,7 @@ from gpulens_producers.collectors.pressure import RESOURCES, parse_pressure
 from gpulens_producers.collectors.system import entries, exists, named_number, number, read_optional
 
 UNIFIED = ""  # the controller list of the v2 hierarchy
-_V1_CONTROLLERS = ("memory", "cpu", "cpuacct", "blkio")
+CONTROLLERS = (UNIFIED, "memory", "cpu", "cpuacct", "blkio")  # that we read
 _NO_LIMIT_BYTES = 2**60  # v1 spells "none" as a number near 2**63
 # 259:0 rbytes=1048576 wbytes=0 rios=...
 _V2_IO = re.compile(r"^(\d+:\d+) rbytes=(\d+) wbytes=(\d+)", re.MULTILINE)
@@ -17,16 +17,27 @@ _V1_IO = re.compile(r"^(\d+:\d+) Read (\d+)\n\1 Write (\d+)", re.MULTILINE)
 Figures = dict[str, float | None]
 
 
-def parse_membership(text: str) -> dict[str, str]:
-    """From /proc/PID/cgroup, the process's path under each controller that we read."""
+def parse_all_memberships(text: str) -> dict[str, str]:
+    """From /proc/PID/cgroup, the process's path under each controller."""
     lines = (line.split(":", 2) for line in text.splitlines())
     return {
-        controller: fields[2]
-        for fields in lines
-        if len(fields) == 3
-        for controller in fields[1].split(",")
-        if controller in (UNIFIED, *_V1_CONTROLLERS)
+        controller: fields[2] for fields in lines if len(fields) == 3 for controller in fields[1].split(",")
     }
+
+
+def readable(memberships: Mapping[str, str]) -> dict[str, str]:
+    return {controller: path for controller, path in memberships.items() if controller in CONTROLLERS}
+
+
+def parse_membership(text: str) -> dict[str, str]:
+    return readable(parse_all_memberships(text))
+
+
+def hierarchy(sys_root: str, controller: str) -> str:
+    root = f"{sys_root}/fs/cgroup"
+    if controller != UNIFIED:
+        return f"{root}/{controller}"
+    return root if exists(f"{root}/cgroup.controllers") else f"{root}/unified"
 
 
 class CgroupFiles:
@@ -36,7 +47,7 @@ class CgroupFiles:
         root = f"{sys_root}/fs/cgroup"
         self._devices = f"{sys_root}/dev/block"
         self._stacked: dict[str, bool] = {}
-        self._v2_root = root if exists(f"{root}/cgroup.controllers") else f"{root}/unified"
+        self._v2_root = hierarchy(sys_root, UNIFIED)
         self._v2 = self._v2_root + paths[UNIFIED] if UNIFIED in paths else None
         self._v1 = {name: f"{root}/{name}{path}" for name, path in paths.items() if name != UNIFIED}
         self.memory_limit_bytes = _least(self._memory_limits())

@@ -38,6 +38,10 @@ class ProcessTable:
             if stat:
                 self._children[stat.parent].append(int(name))
 
+    def started(self, pids: Iterable[int]) -> dict[int, int]:
+        """The start time of each."""
+        return {pid: stat.start_ticks for pid in pids if (stat := self._stats.get(str(pid)))}
+
     def descendants(self, roots: Iterable[int], strangers: Collection[int]) -> dict[int, int]:
         """The start time of each process under `roots`, short of the roots of other jobs."""
         found: dict[int, int] = {}
