@@ -15,6 +15,46 @@ from support.apiserver import find_tool
 
 CHART = Path(__file__).parents[2] / "deploy/helm/gpulens"
 BROKERS = "127.0.0.1:9092"
+EVERYTHING = {
+    "imagePullSecrets": [{"name": "registry"}],
+    "kafka": {
+        "loginSecret": "login",
+        "agentLoginSecret": "writer",
+        "caSecret": "ca",
+        "clientSecret": "client",
+    },
+    "settings": {
+        "cluster": 'lab "7": #é',
+        "kafka": {"sasl_mechanism": "SCRAM-SHA-512", "partitions": 16},
+        "agent": {"spool_max_bytes": 2**30, "interval_s": 0.5},
+        "kubernetes": {"user_keys": ["example.org/owner"]},
+        "housekeeping": {"keep_days": {"features": None}},
+        "actions": {"mode": "on"},
+        "alerts": {
+            "receivers": [
+                {"name": "on-call", "type": "pagerduty", "secret": "file:/secrets/pagerduty/key"},
+                {"name": "am", "type": "alertmanager", "url": "http://alertmanager:9093"},
+            ]
+        },
+    },
+    "store": {"accessMode": "ReadWriteMany", "storageClass": "nfs"},
+    "agent": {
+        "privileged": True,
+        "metricsHost": "0.0.0.0",
+        "metricsPort": 9500,
+        "priorityClassName": "system-node-critical",
+        "volumes": [{"name": "debug", "hostPath": {"path": "/sys/kernel/debug"}}],
+        "volumeMounts": [{"name": "debug", "mountPath": "/sys/kernel/debug", "readOnly": True}],
+    },
+    "pipeline": {"replicas": 3, "env": [{"name": "GPULENS_WORKER__GATHER_S", "value": "1"}]},
+    "poller": {
+        "podLabels": {"team": "ops"},
+        "podAnnotations": {"note": "7"},
+        "nodeSelector": {"pool": "cpu"},
+    },
+    "alerts": {"webhookSecret": "hook", "secrets": ["pagerduty"]},
+    "dashboard": {"service": True},
+}
 
 
 def helm(*arguments, values=None):
