@@ -1,6 +1,7 @@
 """Times and lengths of time, as flags spell them."""
 
 import re
+import zoneinfo
 from datetime import UTC, datetime, timedelta
 
 from gpulens_core.errors import UserError
@@ -27,6 +28,12 @@ def moment(flag: str, text: str, now: datetime) -> datetime:
             f"{flag} {text!r} is not a time. Give an age, such as 30m, 12h or 7d, or a date, "
             "such as 2026-03-01 or 2026-03-01T14:00Z."
         ) from None
+
+
+def zone(flag: str, name: str) -> zoneinfo.ZoneInfo:
+    if name not in zoneinfo.available_timezones() - {"localtime", "Factory"}:
+        raise UserError(f"{flag} takes a name such as Europe/Berlin or UTC, not {name!r}.")
+    return zoneinfo.ZoneInfo(name)
 
 
 def _length(text: str) -> timedelta:

@@ -67,7 +67,7 @@ class Survey(msgspec.Struct, frozen=True):
     nodes: list[NodeCapacity]
 
 
-def slurm_run_id(job_id_raw: int, submitted_s: int) -> str:
+def slurm_run_id(job_id_raw: int | str, submitted_s: int) -> str:
     """Slurm reuses ids, and a requeued job keeps its own, but either gets a new time of submission."""
     return f"slurm-{job_id_raw}-{submitted_s}"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from gpulens_core.feature_columns import FEATURE_DOCS, WINDOWED_GPU_METRICS
+from gpulens_core.hourly import HOURLY, HOURLY_COLUMNS
 from gpulens_core.metrics import METRICS
 from gpulens_core.metrics.model import Metric
 
@@ -123,7 +124,7 @@ SCHEMAS = {
     for table, columns in (
         _SAMPLES
         | {"events": _EVENTS, "features": _FEATURES, "findings": _FINDINGS, "jobs": _JOBS}
-        | {"nodes": _NODES, "topology": _TOPOLOGY}
+        | {"nodes": _NODES, "topology": _TOPOLOGY, HOURLY: HOURLY_COLUMNS}
     ).items()
 }
 # These hold revisions of an `id`, and are filed under the date of their `start` (a queued job's `submitted`).

@@ -4,13 +4,12 @@ import os
 import re
 import signal
 import sys
-import zoneinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gpulens import options
+from gpulens import options, times
 from gpulens.progress import progress_bar
 from gpulens_core.errors import UserError
 from gpulens_core.records import MAX_LABEL_CHARS
@@ -140,11 +139,8 @@ def _check_reading(reading: "ReadOptions") -> None:
         raise UserError(f"--columns takes up to {MAX_COLUMNS} names.")
     if reading.interval_s is not None and not 0.001 <= reading.interval_s <= 3600:
         raise UserError("--interval takes from 0.001 to 3600 seconds.")
-    if reading.timezone is not None and reading.timezone not in zoneinfo.available_timezones() - {
-        "localtime",
-        "Factory",
-    }:
-        raise UserError(f"--timezone takes a name such as Europe/Berlin or UTC, not {reading.timezone!r}.")
+    if reading.timezone is not None:
+        times.zone("--timezone", reading.timezone)
 
 
 def _check_names(names: list[str]) -> None:

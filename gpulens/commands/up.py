@@ -51,6 +51,7 @@ def up(
     from gpulens_core.monitoring import serve
     from gpulens_core.settings import load_settings
     from gpulens_dashboard.server import dashboard_url, start_dashboard
+    from gpulens_producers.poller.schedulers import scheduler_of
 
     flags = {"store": store, "alerts.webhook": webhook, "monitoring.listen": metrics}
     url = None if no_dashboard else dashboard_url(_HOST, port)
@@ -70,8 +71,9 @@ def up(
         running.callback(announcer.announce)  # what the last commit brings
         # Before the pipeline, so that it stops after it and tells of that commit too.
         alerts = running.enter_context(Part("alerting", start_alerts(opened)))
-        parts, demo_cluster = _start_parts(running, settings, opened, demo)
-        _introduce(settings, opened, url, demo_cluster)
+        scheduler = scheduler_of(settings)
+        parts, demo_cluster = _start_parts(running, settings, opened, demo, scheduler)
+        _introduce(settings, opened, url, demo_cluster, scheduler)
         deadline = time.monotonic() + (math.inf if duration is None else duration)
         while time.monotonic() < deadline and all(part.is_running() for part in (alerts, *parts)):
             if stop.wait(min(_POLL_S, deadline - time.monotonic())):
@@ -84,17 +86,22 @@ def up(
 
 
 def _start_parts(
-    running: ExitStack, settings: "Settings", store: "Store", demo: bool
+    running: ExitStack, settings: "Settings", store: "Store", demo: bool, scheduler: str | None
 ) -> tuple[list[Part], str | None]:
     """Also returns the name of the demo's cluster."""
     from gpulens.local_store import unused_cluster
     from gpulens_core.transport.local import LocalTransport
     from gpulens_pipeline.worker import run_pipeline
     from gpulens_producers.agent import run_agent
+    from gpulens_producers.poller.loop import run_poller
+    from gpulens_producers.poller.schedulers import survey_when_asked
 
     transport = LocalTransport(capacity_bytes=_QUEUE_BYTES)
     pipeline = Part("pipeline", partial(run_pipeline, settings, transport, store))
     parts = [pipeline, Part("agent", partial(run_agent, settings, transport, spool=False))]
+    if scheduler:
+        survey = survey_when_asked(scheduler, settings)
+        parts.append(Part("poller", partial(run_poller, settings, scheduler, survey, transport)))
     cluster = unused_cluster(store, "demo", [settings.cluster]) if demo else None
     if cluster:
         parts.append(Part("simulator", partial(_play_demo, cluster, transport, pipeline.is_running)))
@@ -122,7 +129,9 @@ def _check_dashboard(server: "Popen[bytes] | None") -> None:
         )
 
 
-def _introduce(settings: "Settings", store: "Store", url: str | None, demo_cluster: str | None) -> None:
+def _introduce(
+    settings: "Settings", store: "Store", url: str | None, demo_cluster: str | None, scheduler: str | None
+) -> None:
     flag = f"--store {shlex.quote(str(store.root))}"
     sql = "SELECT cluster, node, count(*) AS samples FROM host_samples GROUP BY ALL ORDER BY ALL"
     receivers = ", ".join(receiver.name for receiver in settings.alerts.all_receivers())
@@ -130,6 +139,7 @@ def _introduce(settings: "Settings", store: "Store", url: str | None, demo_clust
         url and f"Dashboard  {url}",
         f"Store      {store.root}",
         f'Watching   this machine, as cluster "{settings.cluster}"',
+        scheduler and f"           the jobs and nodes that {scheduler.title()} has",
         demo_cluster and f'           64 simulated GPUs, from half an hour ago, as cluster "{demo_cluster}"',
         f"Alerts     to {receivers}" if receivers else "Alerts     to no one: add --webhook URL",
         f"Next       gpulens findings {flag}",
