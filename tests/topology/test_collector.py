@@ -33,7 +33,7 @@ class Rig:
         add_socket(self.machine, {node: CPUS[node] for node in (0, 1)})
         add_socket(self.machine, {node: CPUS[node] for node in (2, 3)})
         self.machine.write("sys/devices/system/node/node4/cpulist", "\n")  # a device's memory
-        self.machine.write("sys/devices/system/node/online", "0-4\n")
+        self.machine.write("sys/devices/system/node/has_memory", "0-4\n")
         for gpu in range(4):
             plug(self.machine, gpu, gpu, CPUS[gpu])
         self.gpus = [card(gpu) for gpu in range(4)]
@@ -131,6 +131,12 @@ def test_cpus_too_many_to_list_cost_no_message(rig):
 def test_remoteness(rig, cpus, mems, expected):
     rig.start(0, cpus, mems)
     assert rig.measured() == [expected, {}, {}, {}]
+
+
+def test_a_socket_without_memory_confines_no_one(rig):
+    rig.machine.write("sys/devices/system/node/has_memory", "2-3\n")
+    rig.start(0, "0-3", "2-3")
+    assert rig.measured()[0] == {"remote_cpu_pct": 0}
 
 
 def test_the_owners_largest_process_speaks(rig):

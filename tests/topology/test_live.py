@@ -33,11 +33,10 @@ def test_only_the_badly_placed_jobs_are_named(tmp_path, monkeypatch):
         pytest.skip("needs two CPUs")
     nvml, machine = FakeNvml(tmp_path, gpus=6), FakeSystem(tmp_path)
     nvml.apply(monkeypatch)
-    # No real NUMA node has these numbers, so the processes' own memory nodes count for nothing.
-    sockets = {900: [first], 901: others}
+    sockets = {0: [first], 1: others}
     for node, cpus in sockets.items():
         add_socket(machine, {node: cpus})
-    for gpu, node in enumerate([900, 900, 900, 900, 901, 901]):
+    for gpu, node in enumerate([0, 0, 0, 0, 1, 1]):
         plug(machine, gpu, node, sockets[node])
         nvml.bridge(gpu, gpu ^ 1)
         nvml.set(gpu, gpm_20=6000)
@@ -83,5 +82,5 @@ def test_only_the_badly_placed_jobs_are_named(tmp_path, monkeypatch):
     assert found["apart.py"]["lost_gpu_seconds"] > 0
     layout = tables["topology"].unique("gpu", keep="last").sort("gpu")
     assert layout.select("numa_node", "nvlink_peers").rows() == [
-        (900 + gpu // 4, [gpu_uuid(gpu ^ 1)]) for gpu in range(6)
+        (gpu // 4, [gpu_uuid(gpu ^ 1)]) for gpu in range(6)
     ]

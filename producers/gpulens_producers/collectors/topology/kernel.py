@@ -69,6 +69,11 @@ def read_numa_nodes(sys: str) -> dict[int, Ids]:
     return {node: cpus for node, text in listed.items() if (cpus := parse_ids(text))}
 
 
+def read_memory_nodes(sys: str) -> Ids:
+    """A node without memory is allowed to no process, however free it is."""
+    return parse_ids(read_optional(f"{sys}/devices/system/node/has_memory"))
+
+
 def read_binding(proc: str, pid: int) -> Binding:
     allowed = dict(_ALLOWED.findall(read_optional(f"{proc}/{pid}/status")))
     return Binding(pid, parse_ids(allowed.get("Cpus", "")), parse_ids(allowed.get("Mems", "")))

@@ -6,7 +6,13 @@ from typing import NamedTuple
 from gpulens_core.records import MAX_LABEL_CHARS, Subject
 from gpulens_core.topology import GpuPlace
 from gpulens_producers.collectors.nvml_reader.protocol import NVSWITCH
-from gpulens_producers.collectors.topology.kernel import Ids, Slot, read_numa_nodes, read_slot
+from gpulens_producers.collectors.topology.kernel import (
+    Ids,
+    Slot,
+    read_memory_nodes,
+    read_numa_nodes,
+    read_slot,
+)
 
 
 class Card(NamedTuple):
@@ -26,7 +32,8 @@ class Seat(NamedTuple):
 
 class Layout(NamedTuple):
     seats: Mapping[str, Seat]  # by UUID
-    numa_nodes: Mapping[int, Ids]
+    numa_nodes: Mapping[int, Ids]  # with their CPUs
+    memory_nodes: Ids = frozenset()
 
     def places(self) -> list[GpuPlace]:
         places = (_place(seat) for seat in self.seats.values())
@@ -44,7 +51,7 @@ def read_layout(sys: str, cards: Mapping[str, Card]) -> Layout:
         )
         for uuid, card in cards.items()
     }
-    return Layout(seats, read_numa_nodes(sys))
+    return Layout(seats, read_numa_nodes(sys), read_memory_nodes(sys))
 
 
 def _linked(one: Card, other: Card) -> bool:

@@ -39,12 +39,12 @@ def _remoteness(layout: Layout, use: Use, uses: Sequence[Use]) -> dict[str, floa
     # One process that drives GPUs of several sockets is far from some of them wherever it sits.
     if any(layout.seats[other.card].slot.socket != socket for other in uses if other.binding == binding):
         return {}
-    nodes = layout.numa_nodes
-    near_nodes = frozenset(node for node, cpus in nodes.items() if cpus & socket)
-    every_cpu = frozenset[int]().union(*nodes.values())
+    every_cpu = frozenset[int]().union(*layout.numa_nodes.values())
+    every_node = layout.memory_nodes.intersection(layout.numa_nodes)
+    near_nodes = frozenset(node for node in every_node if layout.numa_nodes[node] & socket)
     return known(
         remote_cpu_pct=_remote_pct(binding.cpus, socket, every_cpu),
-        remote_memory_pct=_remote_pct(binding.memory_nodes, near_nodes, frozenset(nodes)),
+        remote_memory_pct=_remote_pct(binding.memory_nodes, near_nodes, every_node),
     )
 
 
