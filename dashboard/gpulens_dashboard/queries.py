@@ -10,6 +10,7 @@ import polars as pl
 
 from gpulens_core.findings import worst_first
 from gpulens_core.freshness import Freshness
+from gpulens_core.store.damage import whole
 from gpulens_core.store.footers import extent_of
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import files_between, reading, scan_files
@@ -29,7 +30,7 @@ def ranked_findings(store: Store) -> pl.DataFrame:
 
 @lru_cache(maxsize=1)
 def _ranked_findings(files: Files) -> pl.DataFrame:
-    return worst_first(scan_files(files, "findings").collect())
+    return worst_first(scan_files(whole(files), "findings").collect())
 
 
 def evidence_figure(store: Store, finding: Mapping[str, Any]) -> Figure | None:
