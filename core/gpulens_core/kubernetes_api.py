@@ -1,9 +1,10 @@
-"""The little that gpulens needs of the Kubernetes API: get, list and patch."""
+"""The little that gpulens needs of the Kubernetes API: get, list, watch and patch."""
 
 import os
 import re
 import ssl
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import quote
@@ -31,6 +32,16 @@ class KubernetesError(UserError):
         self.reason, self.fix, self.status = reason, fix, status
 
 
+@contextmanager
+def unless_absent() -> Iterator[None]:
+    """Leave the block quietly if the object is gone, or the cluster has no such kind."""
+    try:
+        yield
+    except KubernetesError as error:
+        if error.status != 404:
+            raise
+
+
 class Resource(msgspec.Struct, frozen=True):
     """Such as Resource("v1", "nodes") or Resource("batch/v1", "jobs")."""
 
@@ -48,16 +59,23 @@ NODES, PODS = Resource("v1", "nodes"), Resource("v1", "pods")
 
 
 class _PageMetadata(msgspec.Struct):
+    version: str = msgspec.field(default="", name="resourceVersion")
     next_page: str = msgspec.field(default="", name="continue")
 
 
-class _Page(msgspec.Struct, Generic[T]):
+class Page(msgspec.Struct, Generic[T]):
     items: list[T] | None
     metadata: _PageMetadata
 
 
+class Change(msgspec.Struct):
+    type: str  # ADDED, MODIFIED, DELETED, or BOOKMARK, whose object has only a version
+    object: msgspec.Raw
+
+
 class _Status(msgspec.Struct):
     message: str
+    code: int = 500
 
 
 def in_cluster_server() -> str | None:
@@ -81,25 +99,47 @@ class KubernetesApi:
         self._http: httpx.Client | None = None
 
     def get(self, resource: Resource, name: str, shape: type[T], namespace: str | None = None) -> T:
-        return self._ask("get", resource, resource.path(namespace, name), shape)
+        with self._ask("get", resource, resource.path(namespace, name)) as answer:
+            return msgspec.json.decode(answer.read(), type=shape)
 
     def list(self, resource: Resource, shape: type[T], **query: str) -> Iterator[T]:
         """The objects of all namespaces, a page at a time. `query` is such as fieldSelector="a=b"."""
+        for page in self.pages(resource, shape, **query):
+            yield from page.items or ()
+
+    def pages(self, resource: Resource, shape: type[T], **query: str) -> Iterator[Page[T]]:
         query["limit"] = str(PAGE_ITEMS)
         while True:
-            page = self._ask("list", resource, resource.path(), _Page[shape], query)  # type: ignore[valid-type]
-            yield from page.items or ()
+            with self._ask("list", resource, resource.path(), query) as answer:
+                page = msgspec.json.decode(answer.read(), type=Page[shape])  # type: ignore[valid-type]
+            yield page
             if not page.metadata.next_page:
                 return
             query.pop("resourceVersion", None)
             query["continue"] = page.metadata.next_page
+
+    def changes(self, resource: Resource, version: str) -> Iterator[Change]:
+        """What happened since that version, for a second. Status 410: the server no longer remembers."""
+        query = {"watch": "1", "resourceVersion": version, "timeoutSeconds": "1", "allowWatchBookmarks": "1"}
+        with self._ask("watch", resource, resource.path(), query) as answer:
+            # Not iter_lines, which also splits at characters that an annotation may hold.
+            rest = b""
+            for chunk in answer.iter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    change = msgspec.json.decode(line, type=Change)
+                    if change.type == "ERROR":
+                        status = msgspec.json.decode(change.object, type=_Status)
+                        raise _refusal("watch", resource, status.code, status.message)
+                    yield change
 
     def patch(
         self, resource: Resource, name: str, changes: Mapping[str, object], *, dry_run: bool = False
     ) -> dict[str, Any]:
         """A JSON merge patch: None removes a key. Name metadata.resourceVersion to get 409 on a race."""
         query = {"fieldManager": "gpulens"} | ({"dryRun": "All"} if dry_run else {})
-        return self._ask("patch", resource, resource.path(name=name), dict, query, changes)
+        with self._ask("patch", resource, resource.path(name=name), query, changes) as answer:
+            return msgspec.json.decode(answer.read(), type=dict[str, Any])
 
     def close(self) -> None:
         if self._http:
@@ -112,30 +152,29 @@ class KubernetesApi:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @contextmanager
     def _ask(
         self,
         verb: str,
         resource: Resource,
         path: str,
-        shape: type[T],
         query: Mapping[str, str] | None = None,
         changes: Mapping[str, object] | None = None,
-    ) -> T:
+    ) -> Iterator[httpx.Response]:
         method, headers = "GET", {}
         if verb == "patch":
             method, headers = "PATCH", {"Content-Type": "application/merge-patch+json"}
         try:
-            self._http = self._http or self._connect()
+            http = self._http = self._http or self._connect()
             headers |= self._authorization()
-            answer = self._http.request(method, path, params=query, headers=headers, json=changes)
+            with http.stream(method, path, params=query, headers=headers, json=changes) as answer:
+                if not answer.is_success:
+                    raise _refusal(verb, resource, answer.status_code, _explanation(answer))
+                yield answer
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             self.close()  # so that a renewed CA is read
             raise self._unanswered(error) from None
-        if not answer.is_success:
-            raise _refusal(verb, resource, answer)
-        try:
-            return msgspec.json.decode(answer.content, type=shape)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except msgspec.DecodeError as error:
             reason = f"the answer about {resource.plural} cannot be read ({error})"
             raise KubernetesError(reason, "Check that kubernetes.server is the API server.") from None
 
@@ -181,12 +220,15 @@ class KubernetesApi:
         return KubernetesError(f"no answer from {self._server} ({printable(str(error))[:200]})", fix)
 
 
-def _refusal(verb: str, resource: Resource, answer: httpx.Response) -> KubernetesError:
-    status = answer.status_code
+def _explanation(answer: httpx.Response) -> str:
     try:
-        said = printable(msgspec.json.decode(answer.content, type=_Status).message)[:400]
-    except (msgspec.DecodeError, UnicodeError):
-        said = answer.reason_phrase
+        return msgspec.json.decode(answer.read(), type=_Status).message
+    except msgspec.DecodeError:
+        return answer.reason_phrase
+
+
+def _refusal(verb: str, resource: Resource, status: int, message: str) -> KubernetesError:
+    said = printable(message[:400])
     group = resource.api_version.rpartition("/")[0]
     rule = f'{{apiGroups: ["{group}"], resources: [{resource.plural}], verbs: [{verb}]}}'
     fixes = {

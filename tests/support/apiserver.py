@@ -116,7 +116,7 @@ class ApiServer:
             "resourceAttributes": {"verb": verb, "resource": resource, "group": group},
         }
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-        self._await(lambda: self.request("POST", path, {"spec": spec})["status"]["allowed"])
+        self.wait_until(lambda: self.request("POST", path, {"spec": spec})["status"]["allowed"])
 
     def questions(self):
         """The URLs that service accounts have asked for so far, by the server's own audit log."""
@@ -144,14 +144,16 @@ class ApiServer:
             *(f"--service-account-issuer={self.url}", "--service-cluster-ip-range=10.96.0.0/16"),
             *("--audit-policy-file=audit.json", f"--audit-log-path={self._audit_log}"),
         )
-        self._await(lambda: self.ca_file.with_suffix(".key").exists())  # it is written after the certificate
+        self.wait_until(
+            lambda: self.ca_file.with_suffix(".key").exists()
+        )  # it is written after the certificate
         trust = ssl.create_default_context(cafile=self.ca_file)
         trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
         headers = {"Authorization": f"Bearer {self.admin_token}"}
         client = httpx.Client(base_url=self.url, verify=trust, headers=headers, timeout=120, trust_env=False)
         self.admin = cleanup.enter_context(client)
-        self._await(lambda: self.admin.get("/readyz").is_success)
-        self._await(lambda: self.admin.get("/api/v1/namespaces/default").is_success)
+        self.wait_until(lambda: self.admin.get("/readyz").is_success)
+        self.wait_until(lambda: self.admin.get("/api/v1/namespaces/default").is_success)
 
     def _write_files(self):
         (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
@@ -180,7 +182,7 @@ class ApiServer:
         cleanup.callback(process.kill)
         self._processes.append(process)
 
-    def _await(self, condition):
+    def wait_until(self, condition):
         deadline = time.monotonic() + START_TIMEOUT_S
         while time.monotonic() < deadline and all(process.poll() is None for process in self._processes):
             with suppress(httpx.TransportError):

@@ -13,7 +13,7 @@ class KubernetesSettings(Section, frozen=True):
     server: Annotated[str, msgspec.Meta(pattern=r"^https?://[^\s@?#]+\Z")] | None = None
     token_file: Name | None = None
     ca_file: Name | None = None
-    timeout_s: Annotated[float, msgspec.Meta(gt=0, le=600)] = 15.0
+    timeout_s: Annotated[float, msgspec.Meta(ge=2, le=600)] = 10.0
     kubelet_socket: Name = "/var/lib/kubelet/pod-resources/kubelet.sock"
     # Keys of a pod's labels or annotations. The first that it has counts.
     user_keys: tuple[Name, ...] = ("gpulens/user", "user", "hub.jupyter.org/username", "owner")
