@@ -7,6 +7,7 @@ import typer
 
 from gpulens.display import print_finding
 from gpulens_core.findings import place
+from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading, scan_files
 from gpulens_core.text import printable
@@ -18,6 +19,7 @@ class Announcer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._read: set[Path] = set()
+        self._revisions: dict[str, int] = {}
         # Those of earlier runs are no news.
         self._told = {row["id"]: (row["severity"], row["end"]) for row in self._fresh().iter_rows(named=True)}
 
@@ -34,9 +36,13 @@ class Announcer:
                 typer.echo(printable(f"ENDED  {finding['kind']}  {finding['id']}  {place(finding)}{mark}"))
 
     def _fresh(self) -> pl.DataFrame:
-        """The latest revisions in the files that are new since the last look."""
-        files = [file for file in self._store.files("findings") if file not in self._read]
-        self._read.update(files)
+        """The revisions that are new since the last look. A merged file is new, but brings old ones."""
+        listed = self._store.files("findings")
+        files, self._read = whole(file for file in listed if file not in self._read), set(listed)
         with reading(self._store):
             revisions = scan_files(files, "findings").sort("revision")
-            return revisions.unique("id", keep="last").sort("start", "id").collect()
+            latest = revisions.unique("id", keep="last").sort("start", "id").collect()
+        known = pl.Series([self._revisions.get(each, -1) for each in latest["id"]], dtype=pl.Int64)
+        fresh = latest.filter(pl.col("revision") > known)
+        self._revisions.update(fresh.select("id", "revision").iter_rows())
+        return fresh

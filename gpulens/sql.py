@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -13,6 +14,7 @@ import polars as pl
 from duckdb.sqltypes import DuckDBPyType
 
 from gpulens_core.errors import UserError
+from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS, TIME
 
@@ -27,20 +29,24 @@ _SQL_TYPES: dict[object, str] = {
 }
 
 
-def connect(store: Store) -> duckdb.DuckDBPyConnection:
-    """An in-memory database, in UTC, with a view of each table."""
+def connect(store: Store, query: str = "") -> duckdb.DuckDBPyConnection:
+    """An in-memory database, in UTC, with a view of each table.
+
+    Damaged files are left out of the tables that the query names. A look at all would slow it.
+    """
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     for table in SCHEMAS:
-        connection.execute(f"CREATE VIEW {table} AS {_rows(store, table)}")
+        files = whole(store.files(table)) if table in query.lower() else store.files(table)
+        connection.execute(f"CREATE VIEW {table} AS {_rows(files, table)}")
     return connection
 
 
-def _rows(store: Store, table: str) -> str:
+def _rows(paths: list[Path], table: str) -> str:
     types = {name: _sql_type(dtype) for name, dtype in SCHEMAS[table].items()}
-    files = ", ".join(_literal(glob.escape(str(file))) for file in store.files(table))
+    files = ", ".join(_literal(glob.escape(str(file))) for file in paths)
     if not files:
         nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in types.items())
         return f"SELECT {nulls} WHERE false"

@@ -7,7 +7,10 @@ from gpulens_core.store.read import scan
 
 
 class Tables:
-    """A store's tables. Each use of an attribute gives the rows committed by that moment."""
+    """A store's tables. Each use of an attribute gives the rows committed by that moment.
+
+    Collect a frame within an hour (`grace_s`), after which compaction may have removed its files.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -41,6 +44,11 @@ class Tables:
         return scan(self._store, "features")
 
     @property
+    def gpu_hourly(self) -> pl.LazyFrame:
+        """A row per hour, GPU and run, which outlives the features that it adds up."""
+        return scan(self._store, "gpu_hourly")
+
+    @property
     def findings(self) -> pl.LazyFrame:
         """A row per incident, at its latest revision."""
         return scan(self._store, "findings")
@@ -49,3 +57,13 @@ class Tables:
     def jobs(self) -> pl.LazyFrame:
         """A row per run of a job, at its latest revision."""
         return scan(self._store, "jobs")
+
+    @property
+    def nodes(self) -> pl.LazyFrame:
+        """Each node's capacity and what the scheduler has allocated of it, over time."""
+        return scan(self._store, "nodes")
+
+    @property
+    def topology(self) -> pl.LazyFrame:
+        """Where each GPU sits in its node."""
+        return scan(self._store, "topology")

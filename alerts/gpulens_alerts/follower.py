@@ -12,6 +12,7 @@ import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_core.store import disk
+from gpulens_core.store.commit_rows import rows_of_commits, was_replaced
 from gpulens_core.store.lane import BOOKS, Commit, Lane, Staging
 from gpulens_core.store.layout import IMPORT_PREFIX, Store
 from gpulens_core.store.read import scan_files
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 _LIVE_PREFIX = "summaries-"
+_TABLES = ("findings", "jobs")
 _COMMITS_PER_LOOK = 200  # so that a long backlog keeps no delivery waiting
 _APPEAR_S = 120  # a shared disk may show a commit before its files
 _JOB_COLUMNS = ("id", "namespace", "end", "revision")
@@ -73,7 +75,7 @@ def since(store: Store, cursors: dict[str, int], now: float) -> News:
     read = 0
     for lane in live + imports:
         with _passing_over(lane) if lane.name.startswith(IMPORT_PREFIX) else nullcontext():
-            for commit in _commits(lane, cursors.get(lane.name, 0)):
+            for commit in _commits(lane, _past_pruned(news, lane, cursors.get(lane.name, 0))):
                 if read == _COMMITS_PER_LOOK or not _take(news, lane, commit, now):
                     news.complete = False
                     return news
@@ -102,24 +104,47 @@ def _commits(lane: Lane, after: int) -> Iterator[Commit]:
         yield commit
 
 
+def _past_pruned(news: News, lane: Lane, cursor: int) -> int:
+    """After a long stop, the records to come may be gone. Their rows are still in the tables."""
+    last = lane.last_pruned(cursor + 1)
+    if last > cursor:
+        for table in _TABLES:
+            rows = rows_of_commits(Store(lane.root), table, lane.name, cursor + 1, last)
+            _add(news, table, rows.unique("id", keep="last", maintain_order=True))
+        news.cursors[lane.name] = last
+    return last
+
+
 def _take(news: News, lane: Lane, commit: Commit, now: float) -> bool:
     """False if its files are not to be seen yet."""
     frames = []
-    for index, target in enumerate(commit.files):
-        table = target.partition("/")[0]
-        if table in ("findings", "jobs"):
+    for table in _TABLES:
+        files = {
             # Where it goes is tried last, as it may be moved there at any moment.
-            data = disk.read(Staging(lane, commit.number, commit.token).path(index))
-            data = data or disk.read(lane.root / target)
-            if data is None and abs(now - commit.time_us / 1e6) < _APPEAR_S:
+            lane.root / target: disk.read(Staging(lane, commit.number, commit.token).path(index))
+            or disk.read(lane.root / target)
+            for index, target in enumerate(commit.files)
+            if target.startswith(f"{table}/")
+        }
+        if None in files.values():
+            store = Store(lane.root)
+            if was_replaced(store, table, lane.name, commit.number):
+                frames.append((table, rows_of_commits(store, table, lane.name, commit.number, commit.number)))
+                continue
+            if abs(now - commit.time_us / 1e6) < _APPEAR_S:
                 return False
-            frames.append((table, _frame(data or b"", table, str(lane.root / target))))
+        read = (_frame(data or b"", table, str(path)) for path, data in files.items())
+        frames += [(table, frame) for frame in read if frame is not None]
     for table, frame in frames:
-        if frame is not None and table == "findings":
-            news.findings += frame.filter(_NOT_IMPORTED).to_dicts()
-        elif frame is not None:
-            news.jobs += frame.filter(_NOT_IMPORTED).select(_JOB_COLUMNS).to_dicts()
+        _add(news, table, frame)
     return True
+
+
+def _add(news: News, table: str, rows: pl.DataFrame) -> None:
+    if table == "findings":
+        news.findings += rows.filter(_NOT_IMPORTED).to_dicts()
+    else:
+        news.jobs += rows.filter(_NOT_IMPORTED).select(_JOB_COLUMNS).to_dicts()
 
 
 def _frame(data: bytes, table: str, name: str) -> pl.DataFrame | None:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import polars as pl
 
 from gpulens_core.findings import clock, counted
+from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import day_of, files_between, reading, scan_files
+from gpulens_core.store.space import stored_s
 from gpulens_core.text import duration
 
 LATELY = timedelta(minutes=5)
@@ -49,14 +51,15 @@ def _source(nodes: pl.DataFrame) -> str:
 
 def freshness(store: Store, now: datetime) -> Freshness:
     with reading(store):
-        written = {file: file.stat().st_mtime for file in store.files("features")}
+        written = {file.path: stored_s(file) for file in store.listing("features").files}
         # One node whose clock runs ahead must not hide the others, or make a stopped pipeline look alive.
         limit = now + LATELY
-        last_written = sorted(written, key=written.__getitem__)[-1:]
+        newest_first = sorted(written, key=written.__getitem__, reverse=True)
+        last_written = next(filter(None, (whole([file]) for file in newest_first)), [])
         at_least = _newest(last_written, limit)
         # A day has thousands of files, but none holds rows from long after it was written.
         cutoff = (at_least - 2 * LATELY).timestamp() if at_least else 0
-        files = [file for file, moment in written.items() if moment >= cutoff or file in last_written]
+        files = whole(file for file, moment in written.items() if moment >= cutoff or file in last_written)
         newest = _newest(files, limit) or _newest(files, datetime.max.replace(tzinfo=UTC))
         if newest is None:
             return Freshness(None, pl.DataFrame(), now)

@@ -15,12 +15,12 @@ def query(
 ) -> None:
     """Run SQL over a store's tables.
 
-    They are gpu_samples, host_samples, cgroup_samples, events, features, findings and jobs.
-    "DESCRIBE features" lists a table's columns.
+    They are gpu_samples, host_samples, cgroup_samples, events, features, gpu_hourly, findings, jobs, nodes
+    and topology. "DESCRIBE features" lists a table's columns.
     """
     from gpulens import display, reading, sql
 
-    with sql.as_a_command(), sql.connect(reading.open_store(store, config)) as connection:
+    with sql.as_a_command(), sql.connect(reading.open_store(store, config), text) as connection:
         result = sql.run(connection, text)
         if as_json:
             display.print_json_list([] if result is None else sql.json_rows(result))

@@ -10,7 +10,9 @@ import polars as pl
 from gpulens_core.settings.worker import WorkerSettings
 from gpulens_core.store import attachments, disk
 from gpulens_core.store.commit import add_tables
+from gpulens_core.store.damage import whole
 from gpulens_core.store.lane import Commit, CommitLost, Draft, Lane, Snapshot
+from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS, conform
 from gpulens_core.transport.base import MessagesRefused, Outgoing, Record, Subscription, Topic, Transport
 from gpulens_pipeline import metrics
@@ -207,16 +209,22 @@ class Partition:
         features = tables.get("features")
         if not (unreplayed := self._unreplayed()) or features is None or features.is_empty():
             return tables
-        commits = filter(None, map(self.lane.read, unreplayed))
-        paths = [
-            self.lane.root / path for each in commits for path in each.files if path.startswith("features/")
-        ]
         features, key = conform(features, SCHEMAS["features"]), _WINDOW_KEY
-        earliest = features["ts"].min()
-        for path in filter(disk.exists, paths):
-            stored = pl.scan_parquet(path, glob=False).filter(pl.col("ts") >= earliest)
-            features = features.join(stored.select(key).collect(), on=key, how="anti", nulls_equal=True)
+        recent = pl.col("ts") >= features["ts"].min()
+        for stored in self._stored_windows(unreplayed):
+            features = features.join(stored.filter(recent).collect(), on=key, how="anti", nulls_equal=True)
         return tables | {"features": features}
+
+    def _stored_windows(self, numbers: tuple[int, ...]) -> list[pl.LazyFrame]:
+        """Those of these commits, and any that compaction has merged with them."""
+        commits = filter(None, map(self.lane.read, numbers))
+        paths = [
+            self.lane.root / name for each in commits for name in each.files if name.startswith("features/")
+        ]
+        if not all(map(disk.exists, paths)):
+            files = Store(self.lane.root).listing("features").files
+            paths = [f.path for f in files if f.lane == self.lane.name and f.number >= numbers[0]]
+        return [pl.scan_parquet(path, glob=False).select(_WINDOW_KEY) for path in whole(paths)]
 
 
 def _recover(lane: Lane) -> tuple[Commit, Frames | None]:

@@ -13,6 +13,7 @@ from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Transport
 from gpulens_pipeline.cluster_stage import ClusterStage
 from gpulens_pipeline.consumer import Consumer
+from gpulens_pipeline.housekeeping.background import housekeeping
 from gpulens_pipeline.learning.refit import learning
 from gpulens_pipeline.node_stage import NodeStage
 from gpulens_pipeline.partition import Role
@@ -28,7 +29,10 @@ def run_pipeline(
     brisk = msgspec.structs.replace(worker, gather_s=min(worker.gather_s, _SUMMARY_GATHER_S))
     node = Role("samples", partial(NodeStage, settings), worker)
     cluster = Role("summaries", partial(ClusterStage, settings), brisk, eager=True)
-    with learning(settings.detectors.anomaly, transport, store) if refit else nullcontext():
+    with (
+        learning(settings.detectors.anomaly, transport, store) if refit else nullcontext(),
+        housekeeping(settings.housekeeping, store),
+    ):
         run_stages(node, cluster, transport, store, stop)
 
 

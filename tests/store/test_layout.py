@@ -62,7 +62,7 @@ def test_a_url_is_refused_without_showing_its_secrets(tmp_path, monkeypatch, ope
 
 @pytest.mark.parametrize("opener", [Store.create, Store.open])
 @pytest.mark.parametrize(
-    ("content", "message"), [(json.dumps({"format": 2, "more": 1}), "format 2.*Upgrade"), ("", "damaged")]
+    ("content", "message"), [(json.dumps({"format": 3, "more": 1}), "format 3.*Upgrade"), ("", "damaged")]
 )
 def test_a_format_that_cannot_be_read_is_refused(tmp_path, opener, content, message):
     Store.create(str(tmp_path))

@@ -20,7 +20,7 @@ ABANDONED_AFTER_S = 86_400
 _ROW_GROUP_ROWS = 2**17
 # A GPU's series lies together, which compresses well and lets a reader skip other nodes' row groups.
 _SERIES_ORDER = ("cluster", "node", "gpu", "gpu_uuid", "cgroup", "ts")
-_DATED_BY = {"findings": ["start"], "jobs": ["start", "submitted"]}  # a queued job has no start
+_DATED_BY = {"findings": ["start"], "jobs": ["start", "submitted", "end"]}  # a queued job has no start
 
 
 def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:

@@ -4,9 +4,10 @@ import fcntl
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 def names(folder: Path) -> list[str]:
@@ -35,11 +36,39 @@ def read(path: Path) -> bytes | None:
         return None
 
 
+def stat(path: Path) -> os.stat_result:
+    return path.stat()
+
+
+def tail(path: Path, count: int) -> bytes | None:
+    try:
+        with path.open("rb", buffering=0) as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - count, 0))
+            return file.read(count)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def opened(path: Path) -> BinaryIO:
+    """For a file that may be too large to read whole."""
+    return path.open("rb")
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
 def write(path: Path, data: bytes) -> None:
+    with writing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
     """Write a file that nobody else looks at yet."""
     _make_folder(path.parent)
     with path.open("wb") as file:
-        file.write(data)
+        yield file
         file.flush()
         os.fsync(file.fileno())
     sync(path.parent)
@@ -68,9 +97,42 @@ def move(source: Path, target: Path) -> None:
     try:
         source.rename(target)
     except FileNotFoundError:
-        if exists(source):
-            raise
+        if exists(source):  # retention has just removed the folder, as it was empty
+            _make_folder(target.parent)
+            source.rename(target)
     sync(target.parent)
+
+
+def link(source: Path, target: Path) -> None:
+    """Give a file a second name, if that is absent. An object store would copy it."""
+    _make_folder(target.parent)
+    with suppress(FileExistsError):
+        os.link(source, target)
+    sync(target.parent)
+
+
+def erase(paths: Iterable[Path]) -> None:
+    """Remove files for good, where what follows depends on it."""
+    folders = set()
+    for path in paths:
+        remove(path)
+        folders.add(path.parent)
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            sync(folder)
+
+
+def erase_folder(folder: Path) -> None:
+    """Likewise. The first try bears with a process that does the same, and the second gives the reason."""
+    remove_folder(folder)
+    if exists(folder):
+        shutil.rmtree(folder)
+    sync(folder.parent)
+
+
+def remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def remove(path: Path) -> None:

@@ -1,11 +1,27 @@
 """What a table's file says of itself, without its rows being read."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from gpulens_core.store import disk
+from gpulens_core.store.names import origin
+
+# A merged file keeps its rows in the order of their commits, and lists under this key how many each gave.
+COMMITS_KEY = b"gpulens.commits"
+
+
+class Damaged(OSError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is not whole Parquet")
+        self.path = path
 
 
 class Extent(NamedTuple):
@@ -14,11 +30,51 @@ class Extent(NamedTuple):
     rows: int
 
 
+class Part(NamedTuple):
+    """The rows of a file that came from one commit."""
+
+    commit: int
+    offset: int
+    rows: int
+
+
+@contextmanager
+def parquet(file: Path) -> Iterator[Any]:
+    """Raises Damaged for a fault in the file's bytes, and OSError for one in getting at them."""
+    with disk.opened(file) as source:
+        try:
+            yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+        except (pa.ArrowException, OSError, ValueError, msgspec.DecodeError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            raise Damaged(file) from error
+
+
 def extent_of(file: Path) -> Extent:
-    try:
-        footer = pq.read_metadata(file)
-    except pa.ArrowInvalid as error:
-        raise OSError(f"{file} is not whole Parquet") from error
-    column = footer.schema.names.index("ts")
-    groups = [footer.row_group(n).column(column).statistics for n in range(footer.num_row_groups)]
-    return Extent(min(group.min for group in groups), max(group.max for group in groups), footer.num_rows)
+    groups = row_groups_of(file)
+    return Extent(min(g.first for g in groups), max(g.last for g in groups), sum(g.rows for g in groups))
+
+
+def row_groups_of(file: Path) -> list[Extent]:
+    with parquet(file) as opened:
+        footer = opened.metadata
+        column = footer.schema.names.index("ts")
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        times = [(group.column(column).statistics, group.num_rows) for group in groups]
+        return [Extent(each.min, each.max, rows) for each, rows in times]
+
+
+def parts_of(file: Path) -> list[Part]:
+    with parquet(file) as opened:
+        return parts_in(opened.metadata, file)
+
+
+def parts_in(footer: Any, file: Path) -> list[Part]:
+    if (listed := (footer.metadata or {}).get(COMMITS_KEY)) is None:
+        return [Part(origin(file)[1], 0, footer.num_rows)]
+    counts = msgspec.json.decode(listed, type=list[tuple[int, int]])
+    ends = accumulate(rows for _, rows in counts)
+    parts = [Part(commit, end - rows, rows) for (commit, rows), end in zip(counts, ends, strict=True)]
+    if sum(part.rows for part in parts) != footer.num_rows:
+        raise ValueError("its commits' rows do not add up")
+    return parts

@@ -37,6 +37,15 @@ class Snapshot(msgspec.Struct, frozen=True):
     version: int
 
 
+class Swap(msgspec.Struct, frozen=True):
+    """A replacement of files that is under way: see swaps.py."""
+
+    number: int
+    token: str
+    since_us: int  # when it took its latest step
+    placed: bool = False
+
+
 class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
     """A commit record. Fields are only ever added, and a reader skips those that it does not know."""
 
@@ -49,6 +58,7 @@ class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
     snapshot: Snapshot | None = None
     unreplayed: tuple[int, ...] = ()  # commits whose windows the state may close a second time
     abandons: bool = False  # it only takes the number from a writer that seems dead
+    swaps: tuple[Swap, ...] = ()
 
 
 def decode(data: bytes, kind: type[T], path: Path) -> T:
@@ -60,7 +70,10 @@ def decode(data: bytes, kind: type[T], path: Path) -> T:
 
 @dataclass(frozen=True)
 class Lane:
-    """One sequence of commits, numbered from 1 without holes: a partition's, or an import's."""
+    """One sequence of commits, numbered from 1 without holes: a partition's, an import's or a table's.
+
+    A mark stands for each folder of pruned records, so their numbers stay taken.
+    """
 
     root: Path
     name: str
@@ -73,12 +86,37 @@ class Lane:
         return self.folder / "commits" / f"{number // _RECORDS_PER_FOLDER:08}" / f"{number:012}.json"
 
     def read(self, number: int) -> Commit | None:
+        """The mark is looked for last: a writer that slept through a pruning can make a false record."""
         path = self.record_path(number)
         data = disk.read(path)
-        return None if data is None else decode(data, Commit, path)
+        return None if data is None or self.is_pruned(number) else decode(data, Commit, path)
 
     def has(self, number: int) -> bool:
-        return disk.exists(self.record_path(number))
+        return disk.exists(self.record_path(number)) or self.is_pruned(number)
+
+    def is_pruned(self, number: int) -> bool:
+        return disk.exists(self._mark(number))
+
+    def last_pruned(self, first: int) -> int:
+        """The end of the run of pruned numbers that starts at `first`; with none, the number before."""
+        while self.is_pruned(first):
+            first += _RECORDS_PER_FOLDER - first % _RECORDS_PER_FOLDER
+        return first - 1
+
+    def prunable(self) -> list[int]:
+        """The first number in each folder that has a whole folder of records after it."""
+        names = disk.names(self.folder / "commits")
+        firsts = sorted(int(name) * _RECORDS_PER_FOLDER for name in names if name.isdecimal())
+        return [first for first in firsts if self.has(first + 2 * _RECORDS_PER_FOLDER)]
+
+    def prune(self, number: int) -> None:
+        """Remove the folder of records with that number in it, which `prunable` gave."""
+        self.settle()  # while the records still tell what is to be moved
+        disk.create(self._mark(number), b"", self.root / BOOKS / "staging")
+        disk.remove_folder(self.record_path(number).parent)
+
+    def _mark(self, number: int) -> Path:
+        return self.record_path(number).parent.with_suffix(".pruned")
 
     def last(self) -> Commit | None:
         """Found by doubling and halving: some forty looks among a million records."""
@@ -88,7 +126,14 @@ class Lane:
         while absent - present > 1:
             middle = (present + absent) // 2
             present, absent = (middle, absent) if self.has(middle) else (present, middle)
-        return self.read(present) if present else None
+        last = self.read(present) if present else None
+        if last is None and self.is_pruned(present):
+            if not self.has(present + 1):
+                raise UserError(
+                    f"The latest records in {self.folder} are missing. Restore them from a backup."
+                )
+            return self.last()  # this process slept meanwhile
+        return last
 
     def settle(self) -> None:
         """Finish the moves of this lane's commits, and remove what its losers staged."""
@@ -116,14 +161,18 @@ class Staging:
     def settle(self) -> None:
         """Safe for anyone at any time. While the number is free its writer may be at work: leave it."""
         commit = self.lane.read(self.number)
-        if commit is None:
+        if commit is None and not self.lane.is_pruned(self.number):
             return
-        if commit.token == self.token:
+        if commit and commit.token == self.token:
             # Its writer may have died before syncing the record, which no moved file may outlast.
             disk.sync(self.lane.record_path(self.number).parent)
             for index, target in enumerate(commit.files):
                 disk.move(self.path(index), self.lane.root / target)
         disk.remove_folder(self.folder)
+
+
+def all_lanes(root: Path) -> list[Lane]:
+    return [Lane(root, name) for name in sorted(disk.names(root / BOOKS / "lanes"))]
 
 
 def stagings(root: Path) -> Iterator[Staging]:
@@ -161,12 +210,22 @@ class Draft:
         newest_us: int = 0,
         unreplayed: tuple[int, ...] = (),
         abandons: bool = False,
+        swaps: tuple[Swap, ...] = (),
     ) -> Commit:
         """After an OSError the record may exist: call this again, and never `discard`."""
         staging, lane = self.staging, self.staging.lane
         files = tuple(self._targets)
         commit = Commit(
-            staging.number, staging.token, time_us, files, offset, newest_us, snapshot, unreplayed, abandons
+            staging.number,
+            staging.token,
+            time_us,
+            files,
+            offset,
+            newest_us,
+            snapshot,
+            unreplayed,
+            abandons,
+            swaps,
         )
         if all(disk.exists(staging.path(index)) for index in range(len(files))):
             with suppress(FileNotFoundError):  # the winner has just removed the staging folder

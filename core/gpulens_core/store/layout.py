@@ -16,16 +16,13 @@ import msgspec
 from gpulens_core.errors import UserError
 from gpulens_core.store import disk
 from gpulens_core.store.lane import BOOKS, Commit, Lane, Staging, decode, stagings
+from gpulens_core.store.names import TableFile, table_file
+from gpulens_core.store.swaps import Ledger
+from gpulens_core.store.version import format_path, made_s, mark_as_store, read_format
 
-FORMAT_VERSION = 1
 IMPORT_PREFIX = "import-"
 _MOVE_WAIT_S = 2.0
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_TABLE_FILE = re.compile(r"([\w-]+)-(\d{12})-\d+\.parquet")
-
-
-class _Format(msgspec.Struct):
-    format: int
 
 
 class _Stream(msgspec.Struct):
@@ -34,10 +31,13 @@ class _Stream(msgspec.Struct):
     partitions: int
 
 
-class _Placed(NamedTuple):
-    lane: str
-    number: int
-    path: str  # within the store
+class Listing(NamedTuple):
+    ledger: Ledger
+    files: list[TableFile]
+
+    def is_settled(self, file: TableFile) -> bool:
+        """Whether a swap may replace it: it is in place, and nobody can put it there again."""
+        return file.path.suffix == ".parquet" and all(swap.token != file.swap for swap in self.ledger.swaps)
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class Store:
         """Open the store, making it first if the folder is absent or empty."""
         root = _root(location)
         try:
-            if not disk.exists(_format_path(root)):
+            if not disk.exists(format_path(root)):
                 _refuse_taken_folder(root)
-                disk.create(_format_path(root), msgspec.json.encode(_Format(FORMAT_VERSION)), root / BOOKS)
+                mark_as_store(root)
         except OSError as error:
             raise UserError(
                 f"Cannot make a store in {root}: {error.strerror}. "
@@ -63,40 +63,63 @@ class Store:
     def open(cls, location: str) -> Self:
         root = _root(location)
         with _reading(root):
-            data = disk.read(_format_path(root))
-        if data is None:
+            found = read_format(root)
+        if found is None:
             raise UserError(
                 f"There is no gpulens store in {root}. Name yours with --store, "
                 "or make one with `gpulens up`, `gpulens pipeline` or `gpulens analyze --store`."
-            )
-        version = decode(data, _Format, _format_path(root)).format
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"The store in {root} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade gpulens."
             )
         return cls(root)
 
     def files(self, table: str) -> list[Path]:
         """The table's committed files, by date: all of a commit's or none. It writes nothing.
 
-        A file whose writer died before moving it is given where it waits, under another name.
+        A file that is yet to be put in place is given where it waits, under another name. Housekeeping
+        removes none of them within its grace period.
         """
-        with _reading(self.root):
-            # A listing can see half of a commit that lands meanwhile, so the first only chooses
-            # the commits, and the second finds their files.
-            seen = [(staging.lane.name, staging.number) for staging, _ in self._unmoved()]
-            seen += [(file.lane, file.number) for file in self._placed(table)]
-            newest = dict(sorted(seen))
-            waiting = self._waiting(table, newest)
-            placed = {file.path for file in self._placed(table) if file.number <= newest.get(file.lane, 0)}
-        return [self.root / path if path in placed else waiting[path] for path in sorted({*placed, *waiting})]
+        return [file.path for file in self.listing(table).files]
 
-    def _placed(self, table: str) -> Iterator[_Placed]:
+    def listing(self, table: str) -> Listing:
+        with _reading(self.root):
+            while True:
+                ledger = Ledger.read(self.root, table)
+                try:
+                    files = self._swapped(self._committed(table), ledger)
+                except UserError:
+                    if ledger.is_current():
+                        raise
+                    continue
+                # A swap that began meanwhile, with no grace period, may have hidden files from the listing.
+                if ledger.is_current():
+                    return Listing(ledger, files)
+
+    def _committed(self, table: str) -> dict[str, Path | None]:
+        """By name, with where each waits if it is not in place."""
+        # A listing can see half of a commit that lands meanwhile, so the first only chooses
+        # the commits, and the second finds their files.
+        seen = [(staging.lane.name, staging.number) for staging, _ in self._unmoved()]
+        seen += [(file.lane, file.number) for file in self._placed(table)]
+        newest = dict(sorted(seen))
+        waiting = self._waiting(table, newest)
+        placed = [file.name for file in self._placed(table) if file.number <= newest.get(file.lane, 0)]
+        return {**waiting, **dict.fromkeys(placed)}
+
+    def _swapped(self, files: dict[str, Path | None], ledger: Ledger) -> list[TableFile]:
+        for swap in ledger.swaps:
+            if not swap.placed:
+                plan = ledger.plan(swap)
+                for name in plan.old:
+                    files.pop(name, None)
+                files.update((name, ledger.staged(swap, name)) for name in plan.new)
+        named = (table_file(name, files[name] or self.root / name) for name in sorted(files))
+        return list(filter(None, named))
+
+    def _placed(self, table: str) -> Iterator[TableFile]:
         for day in disk.names(self.root / table):
             for name in disk.names(self.root / table / day):
-                if match := _TABLE_FILE.fullmatch(name):
-                    yield _Placed(match[1], int(match[2]), f"{table}/{day}/{name}")
+                # With the root for a path, as a Path for each file is slow.
+                if file := table_file(f"{table}/{day}/{name}", self.root):
+                    yield file
 
     def _unmoved(self) -> Iterator[tuple[Staging, Commit]]:
         for staging in stagings(self.root):
@@ -147,7 +170,7 @@ class Store:
 
     def check_present(self) -> None:
         """A writer that went on would fill a new folder with files that no reader accepts as a store."""
-        if not disk.exists(_format_path(self.root)):
+        if not disk.exists(format_path(self.root)):
             raise UserError(
                 f"The store in {self.root} was deleted, moved or unmounted while in use. "
                 "Put it back, or start again to make a new one."
@@ -167,7 +190,7 @@ class Store:
 def store_identity(location: str) -> str:
     """Tells a store from an earlier one in the same folder."""
     root = _root(location)
-    return f"{root} {disk.modified_s(_format_path(root))}"
+    return f"{root} {made_s(root)}"
 
 
 def _stays_staged(staging: Staging, index: int) -> bool:
@@ -194,14 +217,10 @@ def _root(location: str) -> Path:
     return root
 
 
-def _format_path(root: Path) -> Path:
-    return root / BOOKS / "format.json"
-
-
 def _refuse_taken_folder(root: Path) -> None:
     # A fresh volume has lost+found. The last look allows for a worker that made the store meanwhile.
     others = [name for name in disk.names(root) if name not in (BOOKS, "lost+found") and name[0] != "."]
-    if others and not disk.exists(_format_path(root)):
+    if others and not disk.exists(format_path(root)):
         raise UserError(
             f"{root} is not a gpulens store, and holds other files, such as {min(others)}. "
             "Give --store a new or empty folder."

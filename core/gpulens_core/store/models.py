@@ -37,9 +37,15 @@ def models_between(store: Store, since: datetime | None, until: datetime | None)
         raise UserError(f"Cannot read the models in {_folder(store)}: {error.strerror}.") from error
 
 
-def take_turn(store: Store, start_s: int) -> bool:
+def remove_models(store: Store, before: datetime) -> None:
+    """All that had been succeeded by then."""
+    for time in [time for time in _times(store) if time <= before][:-1]:
+        disk.remove(_path(store, time))
+
+
+def take_turn(store: Store, start_s: int, work: str = "learning") -> bool:
     """True for one caller, of all the workers that ask for the turn that starts at that time."""
-    folder, token = store.root / BOOKS / "learning", token_bytes(8)
+    folder, token = store.root / BOOKS / work, token_bytes(8)
     claim = folder / str(start_s)
     if disk.exists(claim) or disk.create(claim, token, _scratch(store)) != token:
         return False

@@ -8,13 +8,18 @@ from pathlib import Path
 import polars as pl
 
 from gpulens_core.errors import UserError
+from gpulens_core.store import disk
+from gpulens_core.store.damage import report_damaged, whole
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS
+
+UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
 def scan(store: Store, table: str) -> pl.LazyFrame:
     """The rows committed by now, in this release's columns. A revised table shows its latest revisions."""
-    return scan_files(store.files(table), table)
+    with reading(store):
+        return scan_files(whole(store.files(table)), table)
 
 
 def scan_files(files: Sequence[Path], table: str) -> pl.LazyFrame:
@@ -53,10 +58,26 @@ def reading(store: Store) -> Iterator[None]:
     except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise UserError(
-            f"Cannot read the store at {store.root}: {cause}. Check that its files are whole and readable."
+            f"Cannot read the store at {store.root}: {cause}. `gpulens tidy --verify` names damaged files."
         ) from error
 
 
 def read(store: Store, table: str) -> pl.DataFrame:
+    """All of it but the files that are damaged, anywhere in them. Those are named in the log."""
     with reading(store):
-        return scan(store, table).collect()
+        files = whole(store.files(table))
+        try:
+            return scan_files(files, table).collect()
+        except UNREADABLE:
+            return scan_files([file for file in files if _can_read(file, table)], table).collect()
+
+
+def _can_read(file: Path, table: str) -> bool:
+    try:
+        scan_files([file], table).collect()
+    except UNREADABLE as error:
+        if not disk.exists(file) or getattr(error, "errno", None):
+            raise
+        report_damaged(file)
+        return False
+    return True

@@ -13,10 +13,11 @@ import polars as pl
 
 from gpulens_core import wire
 from gpulens_core.settings.anomaly import Anomaly
-from gpulens_core.store import disk
+from gpulens_core.store.footers import Part, parts_of
 from gpulens_core.store.layout import Store
 from gpulens_core.store.models import TimedModel, add_model, models_between, take_turn
-from gpulens_core.store.read import scan_files
+from gpulens_core.store.names import is_merged
+from gpulens_core.store.read import files_between, scan_files
 from gpulens_core.transport.base import Outgoing, Transport
 from gpulens_pipeline.learning.learn import COLUMNS, learn_from, lessons_of
 from gpulens_pipeline.learning.record import decode_record
@@ -98,21 +99,31 @@ def _newest(store: Store, now: datetime) -> tuple[datetime, wire.Learned] | None
 
 def _sample(store: Store, since: datetime, until: datetime) -> pl.DataFrame:
     """Lessons from an even draw of stretches of the period. A stretch is some commits of one partition."""
-    days = pl.date_range(since.date(), until.date(), eager=True)
-    folders = [store.root / "features" / f"date={day}" for day in days]
-    names = [(folder, name) for folder in folders for name in sorted(disk.names(folder))]
-    starts = range(0, len(names), STRETCH_FILES)
+    parts = [
+        (path, part) for path in files_between(store.files("features"), since, until) for part in _parts(path)
+    ]
+    starts = range(0, len(parts), STRETCH_FILES)
     chosen = random.Random(0).sample(starts, min(len(starts), MOST_STRETCHES))
     lessons = [lessons_of(pl.DataFrame())]
     for start in chosen:
-        files = [_read(folder / name, since, until) for folder, name in names[start : start + STRETCH_FILES]]
+        files = [_read(path, part, since, until) for path, part in parts[start : start + STRETCH_FILES]]
         rows = lessons_of(pl.concat(files, how="diagonal"))
         lessons.append(rows.sample(min(rows.height, MOST_LESSONS // len(chosen)), seed=start))
     return pl.concat(lessons, rechunk=True)
 
 
-def _read(path: Path, since: datetime, until: datetime) -> pl.DataFrame:
-    rows = scan_files([path], "features").filter(pl.col("ts").is_between(since, until)).select(COLUMNS)
+def _parts(path: Path) -> list[Part | None]:
+    """Each commit in a merged file is as likely to be drawn as one with a file of its own."""
+    try:
+        return [*parts_of(path)] if is_merged(path) else [None]
+    except OSError:
+        return [None]
+
+
+def _read(path: Path, part: Part | None, since: datetime, until: datetime) -> pl.DataFrame:
+    rows = scan_files([path], "features")
+    rows = rows.slice(part.offset, part.rows) if part else rows
+    rows = rows.filter(pl.col("ts").is_between(since, until)).select(COLUMNS)
     try:
         return rows.head(_ROWS_OF_A_FILE).collect()
     except (pl.exceptions.PolarsError, OSError) as error:

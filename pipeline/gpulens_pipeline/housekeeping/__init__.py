@@ -1,0 +1,1 @@
+"""Compaction, the hourly rollup and retention: see docs/store.md."""
