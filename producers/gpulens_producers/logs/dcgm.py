@@ -1,6 +1,5 @@
 """DCGM's data comes a value at a time, often a file for each metric. This gathers it into samples."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -21,18 +20,9 @@ from gpulens_producers.logs.units import RatioOrPercent
 _SLICE_VALUES = 2_000_000
 # One reading of a GPU may be stamped over several seconds, a metric at a time.
 _READING_SPREAD = "10s"
-_LABEL = re.compile(r'(\w+)\s*=\s*"((?:[^"\\]|\\.)*)"')
 _OWNER = ("job", "namespace", "user")
 
 Labels = Mapping[str, str]
-
-
-def parse_labels(text: str) -> dict[str, str]:
-    """The labels in Prometheus's `a="b",c="d"`."""
-    return {
-        name: re.sub(r"\\(.)", lambda escape: escape[1].replace("n", "\n"), value)
-        for name, value in _LABEL.findall(text)
-    }
 
 
 class Readings:

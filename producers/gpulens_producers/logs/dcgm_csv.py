@@ -7,7 +7,8 @@ import polars as pl
 
 from gpulens_producers.logs.ahead import ahead
 from gpulens_producers.logs.cells import NumberReader
-from gpulens_producers.logs.dcgm import Labels, Readings, parse_labels
+from gpulens_producers.logs.dcgm import Labels, Readings
+from gpulens_producers.logs.exposition import parse_labels
 from gpulens_producers.logs.header import Header
 from gpulens_producers.logs.options import ReadOptions
 from gpulens_producers.logs.samples import label_columns, time_columns, with_times

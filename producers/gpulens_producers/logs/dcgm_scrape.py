@@ -6,7 +6,8 @@ from typing import cast
 import polars as pl
 
 from gpulens_producers.logs.cut import is_whole_value
-from gpulens_producers.logs.dcgm import Readings, parse_labels
+from gpulens_producers.logs.dcgm import Readings
+from gpulens_producers.logs.exposition import parse_labels
 from gpulens_producers.logs.source import Source
 from gpulens_producers.logs.times import UNREADABLE_TIME, epoch_times
 

@@ -3,11 +3,11 @@
 import polars as pl
 
 from gpulens_core.records import EventKind
+from gpulens_producers.logs.exposition import MAX_XID
 from gpulens_producers.logs.fields import XID
 from gpulens_producers.logs.labels import GPU_KEY
 
 LOST = "lost"  # 1 where nvidia-smi wrote that the GPU is lost
-_MAX_XID = 999  # above it are DCGM's blanks
 _SUBJECT = ("ts", "cluster", *GPU_KEY, "pci_bus_id", "job", "run_id", "user", "namespace")
 
 
@@ -21,7 +21,7 @@ class GaugeEvents:
         """The samples without their gauges, and the events that those tell of."""
         events = []
         if XID in samples:
-            changes = self._changes(samples.filter(pl.col(XID).is_between(0, _MAX_XID)), XID)
+            changes = self._changes(samples.filter(pl.col(XID).is_between(0, MAX_XID)), XID)
             detail = pl.when(pl.col("before").is_null()).then(pl.lit(" when the log began, so it may be old"))
             events.append(
                 changes.select(

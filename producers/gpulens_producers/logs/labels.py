@@ -7,12 +7,10 @@ import polars as pl
 from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_producers.kernel_messages import normal_pci
 from gpulens_producers.logs.cells import UNKNOWN
+from gpulens_producers.logs.exposition import EXPORTER_POD, MAX_GPU_INDEX
 
-MAX_GPU_INDEX = 1023
 BAD_INDEX = f"a GPU index that is not a whole number up to {MAX_GPU_INDEX}"
 GPU_KEY = ("node", "gpu", "gpu_uuid")
-# Prometheus labels each series with the pod that it was scraped from, which owns no GPU.
-_EXPORTER_POD = "dcgm-exporter"
 
 
 def subjects(rows: pl.DataFrame, columns: Mapping[str, Sequence[str]], default_node: str) -> pl.DataFrame:
@@ -28,7 +26,7 @@ def subjects(rows: pl.DataFrame, columns: Mapping[str, Sequence[str]], default_n
     node = pl.coalesce(label("node"), label("instance").str.replace(r":\d+$", ""), pl.lit(default_node))
     whole_gpu = pl.coalesce(label("gpu_uuid"), pl.format("{}-{}", node, gpu))
     slice_uuid = pl.format("MIG-{}/{}", whole_gpu, label("mig_instance"))
-    is_owned = ~label("job").str.contains(_EXPORTER_POD, literal=True)
+    is_owned = ~label("job").str.contains(EXPORTER_POD, literal=True)
     labels = rows.with_columns(
         node=node,
         gpu=gpu,

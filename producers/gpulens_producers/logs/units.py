@@ -6,7 +6,8 @@ import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_core.metrics.gpu import GPU_METRICS
-from gpulens_producers.logs.fields import Field, key
+from gpulens_producers.logs.exposition import gives_ratios
+from gpulens_producers.logs.fields import Field
 from gpulens_producers.logs.notes import Notes
 
 _RANGES = {metric.name: metric.range for metric in GPU_METRICS}
@@ -54,10 +55,9 @@ class RatioOrPercent:
             )
 
     def factor(self, other_names: list[str]) -> float:
-        """Only the exporter that gives ratios also gives bytes and hertz."""
         if self._factor:
             return self._factor
-        if any(key(name).endswith(("_hertz", "fb_used_bytes", "fb_free_bytes")) for name in other_names):
+        if gives_ratios(other_names):
             return 100
         if self._doubt:
             raise UserError(self._doubt)
