@@ -68,7 +68,8 @@ class Host:
         self.kubelet.admit(made, *held)
         # Agents read the server's cache, which trails a write by a moment.
         cached = f"{self._namespace.path(made)}?resourceVersion={made['metadata']['resourceVersion']}"
-        self._namespace.apiserver.request("GET", cached)
+        apiserver = self._namespace.apiserver
+        apiserver.wait_until(lambda: apiserver.admin.get(cached).is_success)
         return made
 
     def after(self, seconds=10):

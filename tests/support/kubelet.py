@@ -27,7 +27,9 @@ def devices(*ids, resource="nvidia.com/gpu"):
 
 def claim(pool, device, driver="gpu.nvidia.com"):
     cdi = _field(1, _field(1, f"k8s.{driver}/claim={device}"))
-    return _field(5, _field(2, "claim"), _field(4, cdi, _field(2, driver), _field(3, pool), _field(4, device)))
+    return _field(
+        5, _field(2, "claim"), _field(4, cdi, _field(2, driver), _field(3, pool), _field(4, device))
+    )
 
 
 class Kubelet:
@@ -83,6 +85,8 @@ class Kubelet:
     def _list(self, request, context):
         self.calls += 1
         return b"".join(
-            _field(1, _field(1, name), _field(2, namespace), *(_field(3, _field(1, "c"), one) for one in held))
+            _field(
+                1, _field(1, name), _field(2, namespace), *(_field(3, _field(1, "c"), one) for one in held)
+            )
             for (namespace, name), held in list(self._pods.items())
         )

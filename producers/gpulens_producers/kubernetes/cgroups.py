@@ -7,9 +7,9 @@ from gpulens_producers.collectors.system import entries
 # cgroupfs: /kubepods/burstable/pod<uid>/<container>
 # systemd:  /kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod<u_i_d>.slice/<container>
 # A static pod has a hash with no dashes. Inside a cgroup namespace a path starts with /../.., and may have
-# lost the word kubepods.
+# lost the word kubepods. A runtime with another driver than the kubelet's makes <pod>.slice:<runtime>:<id>.
 _POD = re.compile(
-    r"(?:^|/)(?:[\w-]*kubepods-(?:[a-z]+-)?)?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){4}[0-9a-f]{8})(?:\.slice)?(?=[/:]|$)"
+    r"(?:^|/)(?:[\w-]*kubepods-(?:[a-z]+-)?)?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){4}[0-9a-f]{8})(?:\.slice)?(?::[^/]*)?(?=/|$)"
 )
 _ABOVE_PODS = ("kubepods", "kubelet", "burstable", "besteffort")
 

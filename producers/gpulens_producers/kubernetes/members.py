@@ -1,4 +1,4 @@
-"""What the poller keeps of a pod: a few hundred bytes of its many thousands."""
+"""What the poller keeps of a pod: a small part of it."""
 
 import sys
 
@@ -55,7 +55,7 @@ def _end(pod: Pod, start: int | None) -> int | None:
     finished = [micros(state.finished_at) for state in states if state]
     # A pod that the kubelet turned away, or whose node was lost, has no container that ended.
     times = finished if any(finished) else [micros(one.last_transition_time) for one in status.conditions]
-    return max(filter(None, [*times, start, micros(pod.metadata.creation_timestamp)]), default=None)
+    return max(filter(None, [*times, start]), default=micros(pod.metadata.creation_timestamp))
 
 
 def _outcome(pod: Pod, end: int | None) -> str:
