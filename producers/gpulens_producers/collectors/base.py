@@ -30,6 +30,7 @@ class GpuReading(msgspec.Struct, frozen=True):
     processes: list[GpuProcess] | None  # None where they cannot be listed
     minor: int | None = None  # N of /dev/nvidiaN; a MIG slice has its GPU's
     gpu_instance: int | None = None  # of a MIG slice
+    labelled_owners: tuple[Subject, ...] = ()  # by dcgm-exporter's word, for when nothing else knows
 
 
 @dataclass
