@@ -43,8 +43,8 @@ class Folder:
         found = self.read("", "format", _Format)
         if found and found.format > FORMAT_VERSION:
             raise UserError(
-                f"The alerts in {self.store.root} have format {found.format}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade gpulens."
+                f"The {self.root.name} in {self.store.root} have format {found.format}, "
+                f"and this release reads up to {FORMAT_VERSION}. Upgrade gpulens."
             )
 
     def prepare(self) -> None:
@@ -88,7 +88,7 @@ class Folder:
             self.check_format()
             yield
         except OSError as error:
-            raise UserError(f"Cannot use the alerts in {self.root}: {error.strerror}.") from error
+            raise UserError(f"Cannot use the {self.root.name} in {self.root}: {error.strerror}.") from error
 
     def _path(self, shelf: str, stem: str) -> Path:
         return self.root / shelf / f"{stem}.json"

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpulens_alerts import follower, metrics, outbox, wording
+from gpulens_alerts.actions.background import Actions
 from gpulens_alerts.controls import Controls, Orders, Probe
 from gpulens_alerts.couriers import Couriers, Result
+from gpulens_alerts.filling import Filling
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.heartbeat import Heartbeat
 from gpulens_alerts.journal import Journal, Writer
@@ -36,6 +38,7 @@ class Setup:
     writer: Writer
     policy: Policy
     couriers: Couriers
+    actions: Actions | None = None
 
 
 class Leader:
@@ -47,6 +50,7 @@ class Leader:
         self._controls = Controls(setup.folder)
         self._tidier = Tidier(setup.folder, journal, self._controls, self._settings.keep_log_s)
         self._heartbeat = Heartbeat(setup.settings, setup.folder.store, now)
+        self._filling = Filling(setup.settings, setup.folder.store)
         self._reported = len(self._state.log)
         self._orders, self._review_at = Orders(), 0.0
         if journal.last is None:
@@ -65,6 +69,12 @@ class Leader:
             self._review_at = 0
         if news.complete:  # until then, what looks open may have ended long ago
             orders = self._controls.orders(now)
+            self._filling.check(state, now)
+            if actions := self._setup.actions:
+                if actions.annotate(state):
+                    self._review_at = 0
+                if not hurry:
+                    actions.start_round(state, orders)
             if orders != self._orders or not 0 < self._review_at - now <= _LONGEST_REST_S:
                 self._review(orders, now, hurry)
             self._take_up(orders.probes, now)

@@ -4,6 +4,7 @@ from collections import Counter as Tally
 from itertools import product
 from typing import get_args
 
+from gpulens_alerts.notification import LOW_DISK
 from gpulens_alerts.state import Outcome, State
 from gpulens_core.findings import KINDS, SEVERITIES
 from gpulens_core.monitoring import Counter, Gauge
@@ -23,7 +24,8 @@ def start_counting(receivers: list[str]) -> None:
 def report_findings(state: State) -> None:
     counts: dict[tuple[str, ...], float] = dict.fromkeys(product(KINDS, SEVERITIES, ["false"]), 0)
     standing = (tracked.finding for tracked in state.findings.values() if not tracked.ended)
-    counts.update(Tally((each.kind, each.severity, str(each.simulated).lower()) for each in standing))
+    findings = (each for each in standing if each.kind != LOW_DISK)
+    counts.update(Tally((each.kind, each.severity, str(each.simulated).lower()) for each in findings))
     _OPEN.replace(counts)
 
 

@@ -11,6 +11,7 @@ import msgspec
 
 MOST_FINDINGS = 10  # in one notification
 MOST_NAMES = 50  # in a list of nodes, GPUs or jobs
+LOW_DISK = "low_disk_space"  # the kind of alerting's own notice, which no table or page holds
 
 Severity = Literal["info", "warning", "critical"]
 Status = Literal["firing", "resolved"]

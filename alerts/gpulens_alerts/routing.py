@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from gpulens_alerts.notification import Finding
+from gpulens_alerts.notification import LOW_DISK, Finding
 from gpulens_alerts.state import RANK
 from gpulens_core.errors import UserError
 from gpulens_core.findings import KINDS
@@ -43,7 +43,7 @@ def check_match(match: Match) -> None:
     for pattern in filter(_NODE_LIST.search, match.nodes):
         raise UserError(f"{pattern!r} is a list or a range of nodes. Give each on its own, or use * and ?.")
     for pattern in match.kinds:
-        if not any(_is_among(kind, [pattern]) for kind in KINDS):
+        if not any(_is_among(kind, [pattern]) for kind in (*KINDS, LOW_DISK)):
             raise UserError(f"There is no kind of finding {pattern!r}. The kinds are {', '.join(KINDS)}.")
 
 

@@ -11,6 +11,9 @@ from contextlib import closing, contextmanager
 from functools import partial
 
 from gpulens_alerts import metrics
+from gpulens_alerts.actions.background import Actions
+from gpulens_alerts.actions.opening import scheduler_to_act_on
+from gpulens_alerts.actions.scheduler import Scheduler
 from gpulens_alerts.counting import count_findings
 from gpulens_alerts.couriers import Couriers, Result
 from gpulens_alerts.folder import Folder
@@ -37,11 +40,12 @@ def alerting(settings: Settings) -> Callable[[Store], Work]:
     """In three steps: refuse bad settings before there is a store, take in what is open in it, and run."""
     couriers = Couriers.of(settings.alerts.all_receivers())
     policy = Policy(settings.alerts, Router(settings.alerts, couriers.pagers), couriers.refresh_s)
+    scheduler = scheduler_to_act_on(settings)
 
     def start(store: Store) -> Work:
-        if not couriers.receivers:
+        if not (couriers.receivers or scheduler):
             return partial(count_findings, settings.alerts, store) if settings.monitoring.listen else _rest
-        service = Service(settings, store, couriers, policy)
+        service = Service(settings, store, couriers, policy, scheduler=scheduler)
         service.look()
         return service.run
 
@@ -60,9 +64,11 @@ class Service:
         couriers: Couriers,
         policy: Policy,
         clock: Callable[[], float] = time.time,
+        scheduler: Scheduler | None = None,
     ) -> None:
         writer = Writer(secrets.token_hex(8), as_text(socket.gethostname()), os.getpid())
-        self._setup = Setup(settings, Folder(store), writer, policy, couriers)
+        self.actions = Actions(settings, store, scheduler, clock) if scheduler else None
+        self._setup = Setup(settings, Folder(store), writer, policy, couriers, self.actions)
         self._clock = clock
         self._lease = Lease(self._setup.folder, writer)
         self._journal: Journal | None = None  # while it stands by
@@ -120,6 +126,8 @@ class Service:
     def _say_goodbye(self) -> None:
         """Send what is due, for a few seconds. The rest stays in the outbox."""
         couriers, deadline = self._setup.couriers, time.monotonic() + _GOODBYE_S
+        if self.actions:
+            self.actions.wait(_GOODBYE_S / 2)
         while self._leader and self.look(hurry=True) and time.monotonic() < deadline:
             pass
         while couriers.busy and (left_s := deadline - time.monotonic()) > 0:

@@ -30,6 +30,7 @@ class Tracked(msgspec.Struct, frozen=True, omit_defaults=True):
     routed: bool = True  # some receiver takes such findings
     silenced_by: str | None = None
     held_by: str | None = None  # the finding that explains it
+    acted: str | None = None  # what was done about its node, or why not
 
 
 class Alert(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -61,6 +62,7 @@ class Told(msgspec.Struct, frozen=True, omit_defaults=True):
     lost: bool = False  # the last message could not be delivered
     forgotten: int = 0  # findings that ended and are no longer kept
     forgotten_cost: float | None = None
+    acted: str | None = None  # a digest of the actions that it was told of
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -14,6 +14,7 @@ from gpulens_core.settings.alerts import AlertSettings
 
 Audience = Mapping[str, frozenset[str]]  # the receivers that are to hear of each finding now
 _MOST_DOUBLINGS = 4
+_ACTED_S = 2.0  # the first gap before word of an action
 
 
 class Teller:
@@ -62,6 +63,7 @@ class Teller:
         if told is None and audible:
             severity = "warning" if alert.missed else worst(audible)
             told = Told(alert.key, receiver, severity, _shape(standing, severity), now, now)
+            told = replace(told, acted=self._acted_digest(findings))
             self._state.told[name] = told
             self._send(alert, told, findings, "new")
         elif told and standing:
@@ -76,7 +78,8 @@ class Teller:
         """`severity` is None while all of it is silenced or held back."""
         shape = _shape([each for each in findings if each.end is None], severity or told.severity)
         acknowledgement = self._acknowledgement(alert, severity or told.severity)
-        reason = self._reason(told, severity, shape, acknowledgement)
+        acted = self._acted_digest(findings)
+        reason = self._reason(told, severity, shape, acted, acknowledgement)
         if reason is None:
             return
         latest = replace(told, refreshed=self._now)
@@ -85,13 +88,18 @@ class Teller:
         elif reason != "refresh" and severity:
             updates = told.updates + 1 if reason == "updated" else 0
             latest = replace(
-                latest, severity=severity, shape=shape, at=self._now, updates=updates, lost=False
+                latest, severity=severity, shape=shape, at=self._now, updates=updates, lost=False, acted=acted
             )
         self._state.told[thread(told.receiver, told.key)] = latest
         self._send(alert, latest, findings, reason, told.severity)
 
     def _reason(
-        self, told: Told, severity: Severity | None, shape: str, acknowledgement: Acknowledgement | None
+        self,
+        told: Told,
+        severity: Severity | None,
+        shape: str,
+        acted: str | None,
+        acknowledgement: Acknowledgement | None,
     ) -> Reason | None:
         settings, quiet_s = self._settings, self._now - told.at
         if severity and RANK[severity] > RANK[told.severity]:
@@ -100,8 +108,10 @@ class Teller:
             return "acknowledged"
         if thread(told.receiver, told.key) in self._pending:
             return None  # the rest can wait, so a receiver that is down gathers no pile of reminders
-        update_s = settings.update_s * 2 ** min(told.updates, _MOST_DOUBLINGS)
-        if severity and shape != told.shape and quiet_s >= update_s:
+        is_acted_on = acted is not None and acted != told.acted
+        first_s = min(settings.update_s, _ACTED_S) if is_acted_on else settings.update_s
+        update_s = first_s * 2 ** min(told.updates, _MOST_DOUBLINGS)
+        if severity and (shape != told.shape or is_acted_on) and quiet_s >= update_s:
             return "updated"
         repeat_s = settings.repeat_s if severity == "critical" else settings.warning_repeat_s
         if severity and not acknowledgement and quiet_s >= repeat_s:
@@ -112,6 +122,15 @@ class Teller:
     def _acknowledgement(self, alert: Alert, severity: Severity) -> Acknowledgement | None:
         found = self._acknowledgements.get(alert.key)
         return found if found and RANK[found.severity] >= RANK[severity] else None
+
+    def _acted(self, findings: list[Finding]) -> list[str]:
+        """What was NOT done needs a person, so it comes first."""
+        current = [each for each in findings if each.end is None] or findings
+        sentences = {acted for each in current if (acted := self._state.findings[each.id].acted)}
+        return sorted(sentences, key=lambda text: (" NOT " not in text, text))
+
+    def _acted_digest(self, findings: list[Finding]) -> str | None:
+        return digest(acted) if (acted := self._acted(findings)) else None
 
     def _send(
         self,
@@ -129,6 +148,7 @@ class Teller:
             [held for finding in findings for held in self._held.get(finding.id, ())],
             told.forgotten,
             told.forgotten_cost,
+            self._acted(findings),
         )
         message = notification(alert, findings, occasion, self._settings.dashboard_url, self._now)
         outbox.add(self._state, told.receiver, message, self._now)

@@ -10,13 +10,22 @@ from urllib.parse import urlencode
 from msgspec.structs import replace
 
 from gpulens_alerts.controls import Acknowledgement
-from gpulens_alerts.notification import MOST_FINDINGS, MOST_NAMES, Finding, Notification, Reason, Severity
+from gpulens_alerts.notification import (
+    LOW_DISK,
+    MOST_FINDINGS,
+    MOST_NAMES,
+    Finding,
+    Notification,
+    Reason,
+    Severity,
+)
 from gpulens_alerts.state import RANK, Alert, total
 from gpulens_core.findings import counted, runbook_of
 from gpulens_core.text import printable
 
 _TITLE_CHARS = 235  # which leaves room for the mark of a simulation
 _MOST_KINDS = 3
+_MOST_ACTIONS = 3
 _CAPITALS = {"io": "I/O", "cpu": "CPU", "gpu": "GPU"}
 
 
@@ -28,6 +37,7 @@ class Occasion(NamedTuple):
     held: Sequence[Finding] = ()
     forgotten: int = 0  # ended findings that are no longer kept
     forgotten_cost: float | None = None
+    acted: Sequence[str] = ()  # what was done about the nodes, a sentence for each
 
 
 def notification(
@@ -111,6 +121,8 @@ def _rank(finding: Finding) -> tuple[int, float, datetime, str]:
 
 def _shown(finding: Finding, dashboard: str | None) -> Finding:
     def link(**query: str) -> str | None:
+        if finding.kind == LOW_DISK:
+            return None
         return dashboard and f"{dashboard.rstrip('/')}/?{urlencode(query)}"
 
     return replace(
@@ -156,7 +168,10 @@ def _tally(findings: Sequence[Finding]) -> str:
 def _note(occasion: Occasion, ended: int) -> str | None:
     firing = occasion.reason != "resolved"
     acknowledged = occasion.acknowledgement if firing else None
+    more = max(len(occasion.acted) - _MOST_ACTIONS, 0)
     sentences = (
+        *occasion.acted[:_MOST_ACTIONS],
+        more and f"For {more:,} more, see: gpulens actions",
         acknowledged and f"Acknowledged by {': '.join(filter(None, (acknowledged.by, acknowledged.note)))}",
         ended and f"Already ended: {counted(ended, 'finding')}",
         firing and occasion.held and f"It also explains: {_tally(occasion.held)}",

@@ -48,15 +48,19 @@ def run(
 
     flags = {"store": store, "alerts.webhook": webhook, "monitoring.listen": metrics}
     settings = load_settings(config, flags)
-    if not (receivers := settings.alerts.all_receivers()):
+    receivers, actions = settings.alerts.all_receivers(), settings.actions
+    if not receivers and actions.mode == "off":
         raise UserError(
             "There is no one to tell. Give --webhook URL, or receivers in --config: see docs/alerts.md."
         )
     start = alerting(settings)
     with serve(settings.monitoring):
         opened = Store.create(settings.store)
-        names = ", ".join(receiver.name for receiver in receivers)
+        names = ", ".join(receiver.name for receiver in receivers) or "no one"
         log.info(printable(f"Alerting on the findings in {opened.root}, to {names}."))
+        if actions.mode != "off":
+            where = f"{actions.scheduler}, for the findings of cluster {settings.cluster}"
+            log.info(printable(f"Actions are {'on' if actions.mode == 'on' else 'a dry run'} in {where}."))
         if not lanes(opened, "summaries-"):
             log.warning("No pipeline has written to this store yet. Alerts need the same --store as it has.")
         work = start(opened)

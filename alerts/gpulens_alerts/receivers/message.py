@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpulens_alerts.notification import Finding, Notification
+from gpulens_alerts.notification import LOW_DISK, Finding, Notification
 from gpulens_core.findings import clock, cost, counted, some_of
 from gpulens_core.text import duration, printable
 
@@ -40,7 +40,7 @@ class Message(NamedTuple):
 
 def compose(alert: Notification) -> Message:
     headline = _line(f"{_state(alert)}: {alert.title}")
-    note = [_line(alert.note)] if alert.note else []
+    note = [_line(alert.note, _SENTENCE_CHARS)] if alert.note else []
     if not alert.findings:
         return Message(headline, note, {}, None, [], [], {"Dashboard": alert.url} if alert.url else {})
     worst, firing = alert.findings[0], alert.status == "firing"
@@ -91,6 +91,8 @@ def _handle(alert: Notification) -> str:
 
 
 def _commands(alert: Notification, worst: Finding) -> list[str]:
+    if worst.kind == LOW_DISK:
+        return []
     incident = [] if worst.url or alert.reason == "test" else [f"Incident: gpulens findings {worst.id}"]
     runbook = f"Runbook: gpulens findings --runbook {worst.kind} ({worst.runbook})"
     return incident if worst.runbook_url else [*incident, runbook]
