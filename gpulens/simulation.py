@@ -126,7 +126,17 @@ def outcome_json(outcome: Outcome) -> dict[str, object]:
         "start": scenario.start,
         "end": scenario.start + timedelta(seconds=simulator.elapsed_s),
         "truth": simulator.truth,
+        "use": _true_use(simulator),
         "findings": None if findings is None else list(map(finding_json, worst_first(findings).to_dicts())),
+    }
+
+
+def _true_use(simulator: Simulator) -> dict[str, float]:
+    """Under the names that `gpulens report` gives them."""
+    uses = simulator.use.values()
+    return {
+        "allocated_gpu_h": round(sum(use.gpu_seconds for use in uses) / 3600, 6),
+        "energy_kwh": round(sum(use.energy_j for use in uses) / 3.6e6, 6),
     }
 
 
@@ -146,6 +156,11 @@ def print_outcome(outcome: Outcome) -> None:
     print_wrapped(
         f"Simulated {duration(simulator.elapsed_s)} of {counted(scenario.gpus, 'GPU')} on "
         f'{counted(scenario.nodes, "node")}, as cluster "{scenario.cluster}", into {outcome.destination}.'
+    )
+    print_wrapped(
+        "Its jobs held {allocated_gpu_h:,.1f} GPU-hours and drew {energy_kwh:,.1f} kWh.".format(
+            **_true_use(simulator)
+        )
     )
     if simulator.truth:
         typer.echo()

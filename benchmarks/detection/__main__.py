@@ -7,14 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from gpulens_producers.simulator.causes import KINDS
-
 from .markdown import markdown
 from .playing import Played
 from .pool import run_all
 from .report import PARTS, Plan, report, simulated, tasks
 from .rules import TUNED_FILE, Tuning
-from .scenarios import SEEDS
+from .scenarios import KINDS, SEEDS
 from .targets import targets
 from .tuning import Tried, best_rules, try_candidates
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from gpulens_core.findings import KINDS
 from gpulens_core.settings import Settings
 from gpulens_producers.simulator import Truth
 
 from .playing import GPULENS, Played
 from .rivals import contestant, scrapes_for
 from .rules import SCRAPE_S, Rule
+from .scenarios import KINDS
 from .scoring import TIMED_KINDS, Marks, Outcome, mark, pooled, share
 from .signals import SIGNALS
 

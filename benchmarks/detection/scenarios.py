@@ -8,12 +8,16 @@ from typing import Literal, get_args
 import numpy as np
 
 from gpulens_producers.simulator import Fault, Scenario
-from gpulens_producers.simulator.causes import CAUSES, KINDS, Cause, Fabric
+from gpulens_producers.simulator.causes import CAUSES, Cause, Fabric
 from gpulens_producers.simulator.scenario import GPUS_PER_NODE
 
 from .scoring import GRACE_S, TIMED_KINDS
 
 Part = Literal["faults", "slow", "healthy", "live"]
+
+# For a misplaced job the simulator reports the very figure that the rule reads: a score would flatter it.
+SCORED_CAUSES = tuple(cause for cause in CAUSES if cause.kind != "misplacement")
+KINDS = tuple(dict.fromkeys(cause.kind for cause in SCORED_CAUSES))
 
 SEEDS = {"tuning": 1, "reporting": 2}
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
@@ -76,8 +80,8 @@ def trials(
 
 
 def _causes(part: Part) -> list[Cause]:
-    slow = [cause for cause in CAUSES if cause.lasts_s > HOUR_S]
-    quick = [cause for cause in CAUSES if cause not in slow]
+    slow = [cause for cause in SCORED_CAUSES if cause.lasts_s > HOUR_S]
+    quick = [cause for cause in SCORED_CAUSES if cause not in slow]
     timed = [cause for cause in quick if cause.flagged or cause.xids or cause.kind in TIMED_KINDS]
     return {"faults": quick, "slow": slow, "healthy": [], "live": timed}[part]
 

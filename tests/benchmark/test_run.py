@@ -6,8 +6,8 @@ from detection.markdown import markdown
 from detection.playing import play, steps
 from detection.report import Key, Plan, report
 from detection.rivals import scrapes_for
-from detection.scenarios import SEEDS, Trial, trials
-from gpulens_core.findings import KINDS
+from detection.scenarios import KINDS, SEEDS, Trial, trials
+from gpulens_core import findings
 from gpulens_producers.simulator import Fault, Scenario
 from gpulens_producers.simulator.causes import CAUSES
 
@@ -16,7 +16,8 @@ PARTS = ("faults", "slow", "healthy", "live")
 
 def test_every_cause_is_injected_and_every_kind_twenty_times():
     faults = [f for part in ("faults", "slow") for t in trials(part, 7, 1, 1) for f in t.scenario.faults]
-    assert {fault.cause for fault in faults} == {cause.name for cause in CAUSES}
+    assert {fault.cause for fault in faults} == {cause.name for cause in CAUSES} - {"far_cpus"}
+    assert set(KINDS) == set(findings.KINDS) - {"misplacement"}
     counts = Counter(fault.kind for fault in faults)
     assert min(counts[kind] for kind in KINDS) >= 20
     assert sum(trial.gpu_days for trial in trials("healthy", 7, 1, 1)) >= 1000

@@ -88,11 +88,13 @@ def test_it_feeds_a_real_broker(tmp_path, kafka_settings):
         messages += [wire.decode(record.value) for record in subscription.poll(0.2)]
         for partition in subscription.awaiting_seek():
             subscription.seek(partition, 0)
-        if sum(message.closing for message in messages) == 2:
+        closed = sum(getattr(message, "closing", False) for message in messages)
+        if closed == 2 and wire.Roster in map(type, messages):
             break
     subscription.close()
     transport.close()
-    assert len(messages) == 2 * (6 + 1)
+    assert sum(isinstance(message, wire.Message) for message in messages) == 2 * (6 + 1)
+    assert any(isinstance(message, wire.Roster) for message in messages)
     assert {(message.cluster, message.simulated) for message in messages} == {(result["cluster"], True)}
     assert not (tmp_path / "gpulens-store").exists()
 

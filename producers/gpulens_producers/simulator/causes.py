@@ -104,6 +104,8 @@ CAUSES = (
     Cause("anomaly", "pcie_replays", 5, 2000, "job", "vision"),
     # The power that the same work takes, against what it took: a voltage that is set too high.
     Cause("anomaly", "excess_power", 1.25, 1.7, "job", "pipeline"),
+    # The share of the job's CPUs that are on another socket than its GPUs, in percent.
+    Cause("misplacement", "far_cpus", 100, 100, "job", slows=False),
 )
 # fmt: on
 KINDS = tuple(dict.fromkeys(cause.kind for cause in CAUSES))

@@ -49,7 +49,7 @@ class Injector:
                 detail = "Memory cgroup out of memory: Killed process (python)"
                 self._log(gpu, now_s, EventKind.OOM_KILL, self._owner(target), detail=detail)
             if out_of_memory := bool(host_full[gpu] or gpu_full[gpu]):
-                self._jobs.end(target.slots[0], now_s)
+                self._jobs.end(target.slots[0], now_s, "out_of_memory" if host_full[gpu] else "failed")
             if out_of_memory or now_s >= target.fault.start_s + _duration_s(target):
                 self.active.remove(case)
                 self._ledger.close(case, now_s, out_of_memory)
@@ -81,7 +81,7 @@ class Injector:
         if cause.name == "gpu_lost":
             self._log(gpu, now_s, EventKind.GPU_LOST, subject, detail="GPU is lost")
         if cause.xids:
-            self._empty(slot, now_s)
+            self._empty(slot, now_s, "failed")
         if cause.name == "cooling_decay":
             self._jobs.release(slot, now_s)  # it outlasts many jobs
         self._switch(target, now_s)
@@ -90,7 +90,7 @@ class Injector:
         gpu = target.gpus.start
         for slot in target.slots:
             if target.cause.kind in _ENDED_WITH_THE_JOB:
-                self._jobs.end(slot, now_s)
+                self._jobs.end(slot, now_s, "cancelled")
             self._jobs.release(slot, now_s)
         self._empty(target.neighbour_slot, now_s)
         if target.cause.name == "second_tenant":
@@ -122,9 +122,9 @@ class Injector:
                 gpus = layout.nodes.gpus(layout.nodes_of(gpus)[0])
             levels[gpus.start : gpus.stop] = level
 
-    def _empty(self, slot: int | None, now_s: float) -> None:
+    def _empty(self, slot: int | None, now_s: float, outcome: str = "completed") -> None:
         if slot is not None:
-            self._jobs.end(slot, now_s)
+            self._jobs.end(slot, now_s, outcome)
             self._jobs.hold(slot)
 
     def _owner(self, target: Target) -> Subject:

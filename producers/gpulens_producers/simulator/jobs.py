@@ -1,8 +1,9 @@
-"""The scheduler: it starts and ends jobs, and keeps what each GPU is running as arrays."""
+"""Starts and ends jobs, and keeps what each GPU is running as arrays."""
 
 import itertools
 import math
 from dataclasses import fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,15 @@ _TRAITS = tuple(field.name for field in fields(Workload) if field.type is float)
 _LATER_STAGE = {"demand_w": 1.15, "sm_active": 1.15, "memory_share": 1.3}
 
 
+class Change(NamedTuple):
+    """A slot's job ends, if it has one, and `owner` takes its place."""
+
+    slot: int
+    at_s: float
+    outcome: str
+    owner: Subject | None
+
+
 class Jobs:
     def __init__(self, layout: Layout, rng: np.random.Generator) -> None:
         self._layout = layout
@@ -29,6 +39,7 @@ class Jobs:
         self.owners: list[Subject | None] = [None] * len(layout.slots)
         self.guests: dict[int, Subject] = {}  # second tenants, by GPU
         self.changed_nodes = set(range(len(layout.nodes)))  # whose owners are not yet reported
+        self.changes: list[Change] = []  # that are not yet in the books
         # When each slot's job ends or, if it has none, the next one starts.
         self.next_change_s = np.zeros(len(layout.slots))
 
@@ -83,13 +94,15 @@ class Jobs:
             workload.lifetime_s * rng.lognormal(0, 0.5), workload.longest_s
         )
         owner = self.owners[slot] = self.new_owner(name or workload.names[rng.integers(len(workload.names))])
+        self.changes.append(Change(slot, now_s, "cancelled", owner))
         self._mark_changed(gpus)
         return owner
 
-    def end(self, slot: int, now_s: float) -> None:
+    def end(self, slot: int, now_s: float, outcome: str = "completed") -> None:
         gpus = self._layout.slots[slot].gpus
         self.held[gpus.start : gpus.stop] = False
         self.owners[slot] = None
+        self.changes.append(Change(slot, now_s, outcome, None))
         self.next_change_s[slot] = now_s + self._rng.uniform(20, 180)
         self._mark_changed(gpus)
 

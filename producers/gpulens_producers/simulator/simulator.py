@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpulens_core.records import Event, EventKind
-from gpulens_core.wire import Message
+from gpulens_core.wire import Message, Roster
 from gpulens_producers.simulator.activity import Activity, Needs, Pace
 from gpulens_producers.simulator.arrays import Floats
+from gpulens_producers.simulator.books import Books, Use
 from gpulens_producers.simulator.flaws import Delivery
 from gpulens_producers.simulator.gpus import Gpus
 from gpulens_producers.simulator.health import Health
@@ -17,6 +18,7 @@ from gpulens_producers.simulator.jobs import Jobs
 from gpulens_producers.simulator.layout import Layout
 from gpulens_producers.simulator.network import Network
 from gpulens_producers.simulator.phases import Phases, phases_at
+from gpulens_producers.simulator.polling import Poller
 from gpulens_producers.simulator.reporting import Agents
 from gpulens_producers.simulator.scenario import GPUS_PER_NODE, Scenario, Truth
 from gpulens_producers.simulator.truth import Ledger
@@ -46,7 +48,7 @@ class Simulator:
         self._offsets_s = interval_s * np.arange(samples, dtype=float)
         self._ticks = 0
         # A stream for each part, so that a change to one leaves the others' draws alone.
-        streams = np.random.default_rng(scenario.seed).spawn(9)
+        streams = np.random.default_rng(scenario.seed).spawn(11)
         layout = Layout(scenario, streams[0])
         self._jobs = jobs = Jobs(layout, streams[1])
         self._ledger = Ledger(scenario, layout, jobs)
@@ -58,6 +60,9 @@ class Simulator:
         self._network = Network(layout, jobs, streams[6], self.tick_s)
         self._health = Health(scenario.gpus, streams[7], interval_s)
         self._delivery = Delivery(self._agents.skews_us, streams[8], sent * interval_s)
+        self._books = Books(scenario, layout, jobs, streams[9])
+        self._poller = Poller(scenario, layout, self._books, streams[10])
+        self._misplaces = any(fault.kind == "misplacement" for fault in scenario.faults)
 
     @property
     def elapsed_s(self) -> float:
@@ -71,6 +76,15 @@ class Simulator:
     def truth(self) -> list[Truth]:
         """The faults that have begun so far."""
         return self._ledger.truth
+
+    @property
+    def use(self) -> dict[str, Use]:
+        """What each user's jobs have truly held and drawn since the start."""
+        return self._books.use(self.elapsed_s)
+
+    def rosters(self, *, last: bool = False) -> list[Roster]:
+        """What the cluster's poller sends now: nothing between two surveys, unless this is the `last`."""
+        return self._poller.rosters(self.elapsed_s, self._injector.levels, last=last)
 
     def messages(self, seconds: float) -> Iterator[Message]:
         """The next `seconds`, rounded up to whole ticks, in time order."""
@@ -94,6 +108,7 @@ class Simulator:
         events = self._injector.advance(now_s, self._gpus.out_of_memory, self._hosts.out_of_memory)
         self._count(events)
         self._jobs.advance(now_s)
+        self._books.take_changes()
 
         times_s = now_s + self._offsets_s
         phases = phases_at(self._jobs, times_s, levels)
@@ -107,6 +122,9 @@ class Simulator:
         gpus |= self._health.step(phases.attached, activity.busy_interval * activity.useful, levels)
         hosts, cgroups = self._hosts.step(phases, activity, loaders, levels)
         hosts |= self._network.step(phases, activity, levels, hosts)
+        self._books.meter(np.sum(gpus["power_w"], axis=0) * self.scenario.interval_s)
+        if self._misplaces:
+            gpus["remote_cpu_pct"] = np.where(levels["far_cpus"] > 0, levels["far_cpus"], np.nan)
         if not self.scenario.clock_flags:
             del gpus["clock_reasons"]
         if self._injector.active:
