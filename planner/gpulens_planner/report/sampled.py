@@ -1,0 +1,69 @@
+"""What was measured of some runs within a period, for those whose totals reach beyond it."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from gpulens_core.tables import TIME
+from gpulens_planner.report.period import HOUR_S, Period, after
+
+RUN = ("cluster", "run_id")
+_SUMS = ("sampled_s", "measured_s", "busy_s", "sampled_j")
+SAMPLED = pl.Schema(
+    {**dict.fromkeys(RUN, pl.String()), **dict.fromkeys(_SUMS, pl.Float64()), "last_seen": TIME}
+)
+
+
+def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
+    """A window that the period cuts is shared out evenly."""
+    start, wait = pl.col("ts"), pl.col("wait_pct")
+    window_s = pl.max_horizontal(
+        "sampled_s", (100 * pl.col("sampled_s") / pl.col("sampled_pct")).fill_nan(None)
+    )
+    share = period.seconds_of(start, after(start, window_s)) / window_s
+    seconds = pl.col("sampled_s") * pl.col("share")
+    # A GPU under MIG is counted through its slices.
+    windows = features.filter(
+        start < period.until, pl.col("sampled_s") > 0, pl.col("mig_enabled").ne_missing(1)
+    )
+    return (
+        windows.with_columns(share=share)
+        .filter(pl.col("share") > 0)
+        .select(
+            *RUN,
+            sampled_s=seconds,
+            measured_s=seconds * wait.is_not_null(),
+            busy_s=seconds * (1 - wait / 100),
+            sampled_j=pl.col("energy_used_j") * pl.col("share"),
+            last_seen=after(start, pl.col("sampled_s")),
+        )
+    )
+
+
+def from_hours(hours: pl.LazyFrame, period: Period) -> pl.LazyFrame:
+    """So is an hour."""
+    start = pl.col("ts")
+    share = period.seconds_of(start, start + pl.duration(hours=1)) / HOUR_S
+    # Under MIG there is no utilization, only the activity of SMs.
+    unknown = pl.col("utilization_pct").is_null()
+    seconds = pl.when(unknown).then("sm_active_sampled_s").otherwise("utilization_sampled_s") * share
+    return hours.filter(share > 0).select(
+        *RUN,
+        sampled_s=pl.col("sampled_s") * share,
+        measured_s=seconds,
+        busy_s=seconds * pl.coalesce("utilization_pct", "sm_active_pct") / 100,
+        sampled_j=pl.col("energy_used_j") * share,
+        last_seen=after(start, pl.col("sampled_s")),
+    )
+
+
+def add_up(parts: Iterable[pl.LazyFrame], runs: pl.DataFrame) -> pl.DataFrame:
+    """A row for each of those runs that was sampled. The parts are streamed, one at a time."""
+    wanted = pl.col("run_id").is_in(runs["run_id"].implode())
+    sums = [_by_run(part.filter(wanted)).collect(engine="streaming") for part in parts]
+    return _by_run(pl.concat([SAMPLED.to_frame(), *sums]).lazy()).collect()
+
+
+def _by_run(rows: pl.LazyFrame) -> pl.LazyFrame:
+    sums = (pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in _SUMS)
+    return rows.group_by(RUN).agg(*sums, pl.col("last_seen").max())

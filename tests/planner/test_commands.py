@@ -1,0 +1,110 @@
+"""`gpulens advice` and `gpulens report`, as a user runs them."""
+
+import csv
+import io
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from gpulens.advising import advice_for_run
+from gpulens.cli import app
+from gpulens_core.errors import UserError
+from gpulens_core.store.layout import Store
+from support.job_history import GIB, HOUR, jobs_of, node, run, watched
+from support.results import HOSTILE, commit, finding, table
+
+FORMULAS = ("=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "a;=1", 'a;"=1', "a\n=1")
+GREEDY = {"job": HOSTILE, "memory_requested_bytes": 128 * GIB, "host_memory_peak_bytes": 10 * GIB}
+RUNS = [watched(n * HOUR, findings=["f"], **GREEDY) for n in range(3)]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    store = Store.create(str(tmp_path_factory.mktemp("planner") / "store"))
+    elsewhere = [watched(0, 2 * HOUR, job=HOSTILE, cluster="far") for _ in range(2)]
+    commit(
+        store,
+        jobs=jobs_of(*RUNS, *elsewhere, *(run(0, user=name, job="bash") for name in FORMULAS)),
+        findings=table("findings", [finding("f", lost_gpu_seconds=1800)]),
+        nodes=table("nodes", [node(0, "n1", schedulable=False)]),
+    )
+    return store
+
+
+def output(store, *arguments):
+    done = CliRunner().invoke(app, [*arguments, "--store", str(store.root)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def test_advice_as_text_and_json(store):
+    text, result = output(store, "advice"), json.loads(output(store, "advice", HOSTILE, "--json"))
+    assert "  Change    #SBATCH --mem=14G" in text
+    assert "114 GiB-hours of memory a run" in text
+    assert "fastest" in text
+    assert "\x1b" not in text
+    assert [(each["kind"], each["job"]) for each in result["advice"]] == [("less_memory", HOSTILE)]
+    assert [(each["cluster"], each["slower_pct"]) for each in result["comparisons"]] == [
+        ("lab", 0),
+        ("far", 100),
+    ]
+    assert (
+        json.loads(json.dumps(advice_for_run(store, dict.fromkeys(["namespace"]) | RUNS[0])))
+        == result["advice"]
+    )
+    assert "0 pieces of advice" in output(store, "advice", "--since", "2026-03-01T13:00")
+
+
+def test_the_report_says_the_same_in_each_form(store):
+    flags = ("report", "--cluster", "lab", "--gpu-hour-price", "2", "--kwh-price", "0.3")
+    result = json.loads(output(store, *flags, "--json"))
+    ada = result["groups"][0]
+    assert (result["since"], result["until"][:19]) == ("2026-03-01T12:00:00Z", "2026-03-01T15:00:00")
+    assert (ada["gpu_cost"], ada["energy_cost"], ada["lost_by_cause"]) == (
+        6,
+        0.45,
+        {"thermal_throttling": 0.5},
+    )
+    first, *others = csv.DictReader(io.StringIO(output(store, *flags, "--csv", "groups")))
+    assert (first["user"], first["gpu_cost"], first["lost_thermal_throttling_gpu_h"]) == ("ada", "6.0", "0.5")
+    assert {row["energy_kwh"] for row in others} == {""}
+    (stranded,) = csv.DictReader(io.StringIO(output(store, *flags, "--csv", "fragmentation")))
+    assert float(stranded["drained"]) == result["fragmentation"][0]["drained"] == 4
+    lines = [line.split() for line in output(store, *flags).splitlines()]
+    assert ["ada", "3", "3.0", "2.2", "0.5", "0.3", "0.0", "25.0%", "1.5", "6.00"] in [
+        line[:10] for line in lines
+    ]
+    assert lines[-1][-2:] == ["drained", "100%"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_no_cell_is_a_formula(store, delimiter):
+    rows = list(csv.reader(io.StringIO(output(store, "report", "--csv", "groups")), delimiter=delimiter))
+    assert len(rows) == 2 + len(FORMULAS)
+    assert [cell for row in rows for cell in row if cell.lstrip().startswith(tuple("=+-@"))] == []
+
+
+def test_an_empty_store_or_period_is_no_error(store, tmp_path):
+    empty = Store.create(str(tmp_path / "empty"))
+    assert "No job held" in output(empty, "report")
+    assert "No job held" in output(store, "report", "--until", "2020-01-01")
+    assert json.loads(output(empty, "report", "--json"))["groups"] == []
+    assert json.loads(output(empty, "advice", "--json")) == {"advice": [], "comparisons": []}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("report --csv groups --json", "not both"),
+        ("report --since 1d --until 2d", "must be before"),
+        ("report --since March", "is not a time"),
+        ("report --kwh-price nan", "--kwh-price must be"),
+        ("report --gpu-hour-price -1", "--gpu-hour-price must be"),
+        ("report --cluster lba", "cluster 'lba'"),
+        ("advice trian", "job 'trian'"),
+    ],
+)
+def test_bad_usage_is_one_message(store, arguments, message):
+    with pytest.raises(UserError, match=message):
+        output(store, *arguments.split())
