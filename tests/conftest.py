@@ -22,11 +22,12 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.fixture(scope="session", autouse=True)
 def private_machine(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
-    """Keep agents away from this machine's spool, and from the OOM kills that other tests cause."""
+    """Keep agents away from this machine's spool and scheduler, and from other tests' OOM kills."""
     folder = tmp_path_factory.mktemp("machine")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(folder))
         patch.setenv("GPULENS_AGENT__KMSG_PATH", str(folder / "no-kernel-log"))
+        patch.setenv("GPULENS_AGENT__SCHEDULER", "none")
         yield
 
 

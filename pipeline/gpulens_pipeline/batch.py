@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 
 import polars as pl
 
@@ -19,6 +20,19 @@ GPU_KEY = pl.coalesce("gpu_uuid", pl.col("gpu").cast(pl.String), "pci_bus_id")
 def changes(columns: Iterable[str]) -> pl.Expr:
     """Where any of the columns differs from the row above: in sorted rows, where a group begins."""
     return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in columns)
+
+
+def empty_columns(frame: pl.DataFrame) -> list[str]:
+    nulls = frame.null_count().row(0) if frame.width else ()
+    return [name for name, count in zip(frame.columns, nulls, strict=True) if count == frame.height]
+
+
+def rows_at(frame: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
+    """Some or all of its rows. Most sources leave most columns empty, and those need no copying."""
+    empty = empty_columns(frame)
+    if not 0 < len(empty) < frame.width:
+        return frame[places]
+    return frame.drop(empty)[places].hstack(frame[empty].head(len(places)))
 
 
 class Mark(IntEnum):
@@ -51,15 +65,12 @@ def check_ranges(samples: pl.DataFrame, table: str) -> pl.DataFrame:
 
     Clamping would invent a reading. Metrics with no values at all are dropped, to save work later.
     """
-    metrics = [metric for metric in METRICS[table] if metric.name in samples]
-    empty = {metric.name for metric in metrics if samples[metric.name].null_count() == samples.height}
-    metrics = [metric for metric in metrics if metric.name not in empty]
-    samples = samples.drop(empty).with_columns(
-        pl.col(m.name).cast(pl.Float64).fill_nan(None) for m in metrics
-    )
-    outside = {metric.name: ~pl.col(metric.name).is_between(*metric.range) for metric in metrics}
-    found = samples.select(test.any() for test in outside.values())
-    outside = {name: test for name, test in outside.items() if found[name].item()}
+    checks = _checks(table)
+    samples = samples.drop(name for name in empty_columns(samples) if name in checks)
+    present = [name for name in checks if name in samples]
+    samples = samples.with_columns(pl.col(present).cast(pl.Float64).fill_nan(None))
+    found = samples.select(checks[name].any() for name in present)
+    outside = {column.name: checks[column.name] for column in found if column.item()}
     if not outside:
         return samples
     names = pl.concat_str(
@@ -69,3 +80,8 @@ def check_ranges(samples: pl.DataFrame, table: str) -> pl.DataFrame:
         *(pl.when(~test).then(pl.col(name)).alias(name) for name, test in outside.items()),
         invalid=names.replace("", None),
     )
+
+
+@cache
+def _checks(table: str) -> dict[str, pl.Expr]:
+    return {metric.name: ~pl.col(metric.name).is_between(*metric.range) for metric in METRICS[table]}

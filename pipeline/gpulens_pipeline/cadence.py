@@ -6,14 +6,14 @@ from gpulens_core.settings.worker import WorkerSettings
 
 MIB = 2**20
 COMMIT_GAP_S = 1.0  # between commits that are made early, so that a storm of findings is no storm of files
-_STEP_BYTES = 32 * MIB
-_WORKER_STEP_BYTES = 256 * MIB  # over all of a worker's partitions
-_STEPS_PER_COMMIT = 4
+_STEP_BYTES = 64 * MIB
+_WORKER_STEP_BYTES = 512 * MIB  # over all of a worker's partitions
+_STEPS_PER_COMMIT = 2
 _BACKLOG_BYTES = MIB
 
 
 class Cadence:
-    """A step has a fixed cost of tens of milliseconds and a commit one of several files: batch both."""
+    """A step has a fixed cost of tenths of a second and a commit one of several files: batch both."""
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
@@ -25,7 +25,8 @@ class Cadence:
         self._committed_at = self._output_at = self._snapshot_at = -math.inf
 
     def gathered(self, size: int, now: float) -> None:
-        self._gathering_since = min(self._gathering_since, now)
+        # So much at once comes from a backlog. Small steps would never catch up with it, so wait for more.
+        self._gathering_since = now if size >= _BACKLOG_BYTES else min(self._gathering_since, now)
         self._gathered_bytes += size
 
     def step_due(self, now: float, partitions: int) -> bool:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from gpulens_core.metrics import METRICS
 from gpulens_core.records import Event, Subject
@@ -55,8 +57,7 @@ def to_batch(arrivals: Sequence[Arrival]) -> Batch:
 
 def _labels(table: str, subjects: Sequence[Subject]) -> list[pl.Series]:
     return [
-        pl.Series(name, [getattr(subject, name) for subject in subjects], SCHEMAS[table][name])
-        for name in LABELS[table]
+        pl.Series(name, list(map(attrgetter(name), subjects)), SCHEMAS[table][name]) for name in LABELS[table]
     ]
 
 
@@ -73,27 +74,33 @@ def _samples(table: str, numbered: Sequence[tuple[int, Block]]) -> pl.DataFrame:
             pl.Series("seq", np.repeat(seqs, rows), pl.Int64),
             pl.Series("ts", np.frombuffer(b"".join(block.ts for block in blocks), "<i8")).cast(TIME),
             *(labels.gather(index) for labels in _labels(table, subjects)),
-            *_values(table, blocks),
+            *_values(table, blocks, rows),
         ]
     )
 
 
-def _values(table: str, blocks: Sequence[Block]) -> list[pl.Series]:
+def _values(table: str, blocks: Sequence[Block], rows: NDArray[np.int64]) -> list[pl.Series]:
     """A column per known field. Blocks may differ in their fields; unknown ids are skipped."""
-    layouts = {block.fields for block in blocks}
-    ids = sorted(set().union(*layouts) & _NAMES[table].keys())
-    slot = {field: position for position, field in enumerate(ids)}
-    sources = {fields: np.flatnonzero([field in slot for field in fields]) for fields in layouts}
-    targets = {
-        fields: np.array([slot[field] for field in fields if field in slot], int) for fields in layouts
-    }
-    values = np.full((len(ids), sum(block.rows for block in blocks)), np.nan)
-    start = 0
-    for block in blocks:
-        columns = np.frombuffer(block.values, "<f8").reshape(len(block.fields), block.rows)
-        values[targets[block.fields], start : start + block.rows] = columns[sources[block.fields]]
-        start += block.rows
-    return [pl.Series(_NAMES[table][field], values[slot[field]], nan_to_null=True) for field in ids]
+    layouts = defaultdict(list)
+    for number, block in enumerate(blocks):
+        layouts[block.fields].append(number)
+    ends = np.cumsum(rows)
+    columns: dict[int, NDArray[np.float64]] = {}
+    for fields, numbers in layouts.items():
+        alike = [np.frombuffer(blocks[n].values, "<f8").reshape(len(fields), rows[n]) for n in numbers]
+        values = np.concatenate(alike, axis=1)
+        if len(layouts) == 1:
+            columns = dict(zip(fields, values, strict=True))
+            break
+        counts = rows[numbers]
+        places = np.arange(counts.sum()) + (ends[numbers] - counts.cumsum()).repeat(counts)
+        for field, column in zip(fields, values, strict=True):
+            if field in _NAMES[table]:
+                if field not in columns:
+                    columns[field] = np.full(ends[-1], np.nan)
+                columns[field][places] = column
+    known = sorted(columns.keys() & _NAMES[table].keys())
+    return [pl.Series(_NAMES[table][field], columns[field], nan_to_null=True) for field in known]
 
 
 def _events(numbered: Sequence[tuple[int, Event]]) -> pl.DataFrame:

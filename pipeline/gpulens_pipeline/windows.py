@@ -1,12 +1,14 @@
 """One row per GPU and window, with the node's and the job's figures beside the GPU's."""
 
+from functools import cache
+
 import polars as pl
 
 from gpulens_core.feature_columns import WINDOWED_GPU_METRICS
 from gpulens_core.metrics import METRICS
 from gpulens_core.metrics.clock_reasons import ClockReason
 from gpulens_core.tables import GPU_LABELS, OWNER_LABELS, SCHEMAS, conform
-from gpulens_pipeline.batch import GPU_KEY, NODE, changes
+from gpulens_pipeline.batch import GPU_KEY, NODE, changes, empty_columns, rows_at
 from gpulens_pipeline.stage import Frames
 
 WINDOW = [*NODE, "window"]
@@ -39,6 +41,7 @@ def _flagged_pct(reasons: ClockReason, needed: ClockReason) -> pl.Expr:
     return pl.when(mask & reasons.value != 0).then(100.0).when(reported).then(0.0)
 
 
+@cache
 def _per_sample() -> dict[str, pl.Expr]:
     # Under MIG there is no utilization, only engine or SM activity.
     activity = pl.coalesce("utilization_pct", "engine_active_pct", "sm_active_pct")
@@ -52,6 +55,7 @@ def _per_sample() -> dict[str, pl.Expr]:
     } | {name: _flagged_pct(reason, reason) for name, reason in _REASONS.items()}
 
 
+@cache
 def _gpu_aggregates() -> dict[str, pl.Expr]:
     bursting = pl.col("bursting")
     return (
@@ -80,16 +84,15 @@ def _gpu_aggregates() -> dict[str, pl.Expr]:
 
 def _in_windows(samples: pl.DataFrame, series: list[str]) -> pl.DataFrame:
     """The samples by series and time, with each window numbered: Polars aggregates adjacent rows faster."""
-    filled = samples.select(column for column in samples if column.count())
     order = samples.select(pl.arg_sort_by(pl.struct(series).hash(), "window", "ms", maintain_order=True))
-    ordered = conform(filled[order.to_series()], samples.schema) if samples.height else samples
+    ordered = rows_at(samples, order.to_series())
     return ordered.with_columns(group=changes([*series, "window"]).cum_sum().set_sorted())
 
 
 def _aggregate(samples: pl.DataFrame, series: list[str], aggregates: dict[str, pl.Expr]) -> pl.DataFrame:
     """A row per window. Most sources report few metrics, so aggregates of empty columns are skipped."""
     aggregates = {key: pl.col(key).first() for key in [*series, "window"]} | aggregates
-    filled = {column.name for column in samples if column.count()}
+    filled = set(samples.columns).difference(empty_columns(samples))
     needed = {name: expr for name, expr in aggregates.items() if filled.issuperset(expr.meta.root_names())}
     schema = samples.lazy().group_by("group").agg(**aggregates).drop("group").collect_schema()
     return conform(samples.group_by("group").agg(**needed), schema)
@@ -115,6 +118,7 @@ def _gpu_windows(samples: pl.DataFrame) -> pl.DataFrame:
     return _aggregate(samples, series, _gpu_aggregates() | _TIMING)
 
 
+@cache
 def _means(table: str, prefix: str) -> dict[str, pl.Expr]:
     return {prefix + metric.name: pl.col(metric.name).mean() for metric in METRICS[table]}
 

@@ -24,11 +24,20 @@ def test_records_are_gathered_for_a_while_from_the_first():
     assert not cadence.step_due(200, 1)
 
 
+def test_a_backlog_is_gathered_until_it_ends():
+    cadence = just_committed()
+    for now in range(5):
+        cadence.gathered(2 * MIB, now)
+        assert not cadence.step_due(now + 0.9, 1)
+    cadence.gathered(10, 5)
+    assert cadence.step_due(6, 1)
+
+
 def test_many_partitions_share_one_bound_on_memory():
     cadence = just_committed()
-    cadence.gathered(4 * MIB, 0)
+    cadence.gathered(8 * MIB, 0)
     assert (cadence.step_due(0, 1), cadence.step_due(0, 64)) == (False, True)
-    cadence.gathered(28 * MIB, 0)
+    cadence.gathered(56 * MIB, 0)
     assert cadence.step_due(0, 1)
 
 

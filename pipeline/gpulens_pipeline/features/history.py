@@ -6,12 +6,13 @@ month of one, and where batches are cut makes no difference. Nothing is grouped:
 columns, and start again wherever their scope does.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
-from gpulens_pipeline.batch import NODE, changes
+from gpulens_pipeline.batch import NODE, changes, empty_columns, rows_at
 from gpulens_pipeline.features.stages import Stages
 
 KEY = [*NODE, "gpu_key"]
@@ -20,14 +21,18 @@ MEMORY_MS = 86_400_000  # after a day's gap a GPU starts afresh, so older state 
 _FOREVER_MS = 10**10
 _PEAK_SPAN = 2**32
 
-Scan = Callable[[str], pl.Expr]
+
+class Scan(NamedTuple):
+    value: pl.Expr
+    run: Callable[[pl.Expr], pl.Expr]  # down the values, each GPU's saved result first
+    reads_twice: bool = False
 
 
 def unfold(
     describe: Callable[..., None], windows: pl.DataFrame, saved: pl.DataFrame, *arguments: Hashable
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The windows with the columns that `describe(history, *arguments)` adds, and the state to save."""
-    present = frozenset([*(column.name for column in windows if column.count()), *saved.columns])
+    present = frozenset(windows.columns).difference(empty_columns(windows)).union(saved.columns)
     return _described(describe, present, *arguments).run(windows, saved)
 
 
@@ -62,7 +67,12 @@ class History:
     def carry(self, **scans: Scan) -> None:
         """Add columns whose last value is saved."""
         self._carried += scans
-        self.add(**{name: scan(name) for name, scan in scans.items()})
+        values = {name: pl.when("_saved").then(name).otherwise(scan.value) for name, scan in scans.items()}
+        # Polars would work an expression out again at each use.
+        twice = [name for name, scan in scans.items() if scan.reads_twice]
+        self.add(**{f"_into_{name}": values[name] for name in twice})
+        values |= {name: pl.col(f"_into_{name}") for name in twice}
+        self.add(**{name: scan.run(values[name]) for name, scan in scans.items()})
 
     def scope(self, name: str, restart: pl.Expr, longest_step_s: pl.Expr | int = MEMORY_MS // 1000) -> None:
         """Name the stretches between the rows where `restart` holds.
@@ -77,30 +87,30 @@ class History:
         self.add(**{f"_stretch_{name}": start.cast(pl.Int64).cum_sum(), f"_time_{name}": step.cum_sum()})
 
     def run(self, windows: pl.DataFrame, saved: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        saved, resting = _concerned(saved, windows)
         parts = [saved.with_columns(_saved=True)] if saved.height else []
         frame = pl.concat([*parts, windows.with_columns(_saved=False)], how="diagonal_relaxed")
-        unsaved = {name: pl.Series(name).clear(frame.height) for name in self._carried}
-        order = frame.select(pl.arg_sort_by(*KEY, "window")).to_series()
-        columns = self._stages.run(unsaved | _rows_at(frame, order).to_dict())
-        added = (column for name, column in columns.items() if not name.startswith("_"))
-        carried = (columns[name] for name in (*KEY, "window", *self._carried))
-        last = columns["_first"].shift(-1, fill_value=True)
-        return _rows_at(added, (~columns["_saved"]).arg_true()), _rows_at(carried, last.arg_true())
+        frame = rows_at(frame, frame.select(pl.arg_sort_by(*KEY, "window")).to_series())
+        unknown, present = pl.Series().clear(frame.height), set(frame.columns)
+        frame = frame.hstack([unknown.alias(name) for name in self._carried if name not in present])
+        frame = self._stages.run(frame)
+        shown = [name for name in frame.columns if not name.startswith("_")]
+        last = frame["_first"].shift(-1, fill_value=True)
+        state = rows_at(frame[[*KEY, "window", *self._carried]], last.arg_true())
+        if resting.height:
+            state = pl.concat([state, resting], how="diagonal_relaxed").select(state.columns)
+        return rows_at(frame[shown], (~frame["_saved"]).arg_true()), state
 
 
-def _rows_at(columns: Iterable[pl.Series], places: pl.Series) -> pl.DataFrame:
-    """Most sources leave most columns empty, and those need no copying."""
-    columns = list(columns)
-    filled = pl.DataFrame([column for column in columns if column.count()])[places].to_dict()
-    empty = {column.dtype: column for column in columns if column.name not in filled}
-    empty = {dtype: column.clear(len(places)) for dtype, column in empty.items()}
-    return pl.DataFrame(
-        [filled[each.name] if each.name in filled else empty[each.dtype].alias(each.name) for each in columns]
-    )
-
-
-def _resume(name: str, value: pl.Expr) -> pl.Expr:
-    return pl.when("_saved").then(pl.col(name)).otherwise(value)
+def _concerned(saved: pl.DataFrame, windows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The saved rows that the windows follow on from, and the others. Nodes close theirs at odd times."""
+    if not saved.height:
+        return saved, saved
+    key = pl.struct(KEY).hash()  # a false match only costs a little work
+    concerned = saved.select(key).to_series().is_in(windows.select(key).to_series().implode())
+    if concerned.mean() > 0.9:  # type: ignore[operator]
+        return saved, saved.clear()
+    return saved.filter(concerned), saved.filter(~concerned)
 
 
 def before(name: str, scope: str = "gpu") -> pl.Expr:
@@ -110,51 +120,47 @@ def before(name: str, scope: str = "gpu") -> pl.Expr:
 
 def keep(value: pl.Expr) -> Scan:
     """The value itself, so that the next window can look back at it."""
-    return lambda name: _resume(name, value)
+    return Scan(value, lambda values: values)
 
 
 def latest(value: pl.Expr, scope: str = "gpu") -> Scan:
     """The last value that was not null."""
 
-    def scan(name: str) -> pl.Expr:
-        values, stretch = _resume(name, value), pl.col(f"_stretch_{scope}")
+    def run(values: pl.Expr) -> pl.Expr:
+        stretch = pl.col(f"_stretch_{scope}")
         return pl.when(pl.when(values.is_not_null()).then(stretch).forward_fill() == stretch).then(
             values.forward_fill()
         )
 
-    return scan
+    return Scan(value, run, reads_twice=True)
 
 
 def total(value: pl.Expr, scope: str = "gpu") -> Scan:
     """A running sum, in thousandths, because whole numbers add up alike in any order."""
 
-    def scan(name: str) -> pl.Expr:
-        values = (_resume(name, value).fill_null(0) * 1000).round().cast(pl.Int64)
-        sums = values.cum_sum()
-        return (sums - pl.when(f"_start_{scope}").then(sums - values).forward_fill()) / 1000
+    def run(values: pl.Expr) -> pl.Expr:
+        sums = (values.fill_null(0) * 1000).round().cast(pl.Int64).cum_sum()
+        return (sums - pl.when(f"_start_{scope}").then(sums.shift(fill_value=0)).forward_fill()) / 1000
 
-    return scan
+    return Scan(value, run, reads_twice=True)
 
 
 def peak(value: pl.Expr, scope: str = "gpu", step: float = 0.125) -> Scan:
     """The highest value so far, to the nearest `step`. Values lie between 0 and 2**32 steps."""
 
-    def scan(name: str) -> pl.Expr:
+    def run(values: pl.Expr) -> pl.Expr:
         floor = pl.col(f"_stretch_{scope}") * _PEAK_SPAN
-        steps = (_resume(name, value) / step).round().cast(pl.Int64).fill_null(-1)
-        highest = (floor + steps).cum_max() - floor
+        highest = (floor + (values / step).round().cast(pl.Int64).fill_null(-1)).cum_max() - floor
         return pl.when(highest >= 0).then(highest * step)
 
-    return scan
+    return Scan(value, run, reads_twice=True)
 
 
 def faded(value: pl.Expr, half_life_s: int, scope: str = "gpu") -> Scan:
     """A running sum in which each value counts half as much after every `half_life_s`."""
-    return lambda name: (
-        _resume(name, value)
-        .cast(pl.Float64)
-        .fill_null(0)
-        .ewm_sum_by(f"_time_{scope}", half_life=f"{half_life_s * 1000}i")
+    clock, half_life = f"_time_{scope}", f"{half_life_s * 1000}i"
+    return Scan(
+        value, lambda values: values.cast(pl.Float64).fill_null(0).ewm_sum_by(clock, half_life=half_life)
     )
 
 
@@ -162,7 +168,11 @@ def faded_mean(
     history: History, name: str, value: pl.Expr, weight: pl.Expr, half_life_s: int, scope: str = "gpu"
 ) -> None:
     """Add the fading mean of `value`, and `{name}_weight`. The mean stands still while nothing has weight."""
-    weight = pl.when(value.is_not_null()).then(weight)
+    if not value.meta.is_column():
+        history.add(**{f"_value_{name}": value})
+        value = pl.col(f"_value_{name}")
+    history.add(**{f"_weight_{name}": pl.when(value.is_not_null()).then(weight)})
+    weight = pl.col(f"_weight_{name}")
     history.carry(
         **{
             f"{name}_sum": faded(value * weight, half_life_s, scope),

@@ -23,10 +23,15 @@ class Stages:
         self._written |= dict.fromkeys(columns, stage)
         self._read |= {name: max(stage, self._read.get(name, 0)) for name in inputs}
 
-    def run(self, columns: dict[str, pl.Series]) -> dict[str, pl.Series]:
-        any_name = next(iter(columns))  # gives a stage of constants its height
+    def run(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """A query over the whole frame would spend most of its time on the schema."""
+        columns = frame.to_dict()
+        any_name = frame.columns[0]  # gives a stage of constants its height
         for stage, added in sorted(self._stages.items()):
-            narrow = pl.DataFrame([columns[name] for name in {any_name, *self._inputs[stage]}])
-            result = narrow.with_columns(added.values())
-            columns = columns | {name: result[name] for name in added}
-        return columns
+            narrow = _frame([columns[name] for name in {any_name, *self._inputs[stage]}])
+            columns |= narrow.with_columns(added.values())[list(added)].to_dict()
+        return _frame(list(columns.values()))
+
+
+def _frame(columns: list[pl.Series]) -> pl.DataFrame:
+    return columns[0].to_frame().hstack(columns[1:])  # several times quicker than the constructor
