@@ -130,7 +130,7 @@ def _in_another_zone(records: Sequence[Record], stored: list[Row], *, may_move: 
     if not (may_move and all(row.get("imported") for _, row, _ in pairs)):
         raise UserError(
             f"Nothing was imported: the store has {len(pairs):,} of these jobs, with times that differ by "
-            f"{duration(pairs[0][0] / 1e6)}. Name the zone in which sacct ran, as in --timezone Europe/Berlin."
+            f"{duration(pairs[0][0] / 1e6)}. Name the zone that sacct ran in, as in --timezone Europe/Berlin."
         )
     return {
         row["id"]: _without_course(row) | {"submitted": job.submitted, "run_id": job.run_id}

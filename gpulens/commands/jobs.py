@@ -92,7 +92,7 @@ def show(
     found = job_choice.named(runs, as_text(name))
     run = found.row(0, named=True)
     # A row of an earlier release lists no findings.
-    own = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
+    own = pl.col("cluster").eq_missing(run["cluster"]) & pl.col("run_id").is_in([run["run_id"]])
     findings = worst_first(read(opened, "findings").filter(pl.col("id").is_in(run["findings"] or []) | own))
     advice = advice_for_run(opened, run)
     if as_json:

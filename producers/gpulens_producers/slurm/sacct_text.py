@@ -128,7 +128,7 @@ def _requested_bytes(text: str, counts: dict[str, float | None]) -> float | None
 def _time(text: str, zone: tzinfo, fold: int = 0) -> int | None:
     if text in _NO_TIME:
         return None
-    if text.isdecimal():
+    if text.isdecimal() and len(text) >= len("100000000"):
         return micros(int(text[:20]))
     with suppress(ValueError, OverflowError):
         if _ISO_TIME.fullmatch(text):
