@@ -5,15 +5,18 @@ import sys
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from gpulens_core.errors import UserError
+from gpulens_core.settings import Settings
 from gpulens_core.settings.agent import AgentSettings
 from gpulens_producers.collectors.dcgm.exporter import TIMEOUT_S
 from gpulens_producers.collectors.gpus import open_gpus
 from gpulens_producers.collectors.system import System
-from support.agents import eventually
+from support.agents import Listener, eventually, running_agent
 from support.exporter import Scraping, finish_scrapes, series
-from support.fake_nvml import DRIVER, DRIVER_NOT_LOADED, FakeNvml
+from support.fake_nvml import DRIVER, DRIVER_NOT_LOADED, FakeNvml, gpu_uuid
+from support.fake_system import FakeSystem
 from support.http_server import DRIP, HANG_UP, STALL, HttpServer, Reply, endless
 
 FAILED, RECOVERED = ("collector_failed", None, None), ("collector_recovered", None, None)
@@ -172,3 +175,13 @@ def test_it_imports_nothing_heavy():
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "gpulens_producers.collectors.dcgm.series" in modules
     assert not {"polars", "numpy", "pyarrow", "httpx"} & {*modules}
+
+
+def test_an_agent_without_nvml_sends_the_exporters_gpus_with_their_labelled_owner(server, tmp_path):
+    server.default = Reply(body=series(0, 'namespace="ml",pod="train-0"', DEV_GPU_UTIL=90).encode())
+    changes = {"nvml": False, "dcgm_exporter_url": server.url, "scheduler": "none", "interval_s": 0.05}
+    agent = replace(FakeSystem(tmp_path).settings, send_interval_s=0.05, spool_dir=str(tmp_path), **changes)
+    listener = Listener()
+    with running_agent(Settings(agent=agent), listener):
+        (gpu,) = eventually(lambda: listener.subjects("gpu_samples"))
+    assert (gpu.gpu_uuid, gpu.job, gpu.namespace) == (gpu_uuid(0), "train-0", "ml")

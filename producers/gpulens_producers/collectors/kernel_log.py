@@ -28,6 +28,7 @@ _MAX_REPEATS = 20
 # 3,1042,86400123456,-;NVRM: Xid ...
 _RECORD = re.compile(r"^(\d+),(\d+),(\d+),[^;\n]*;(.*)", re.MULTILINE)
 _FIRST_USER_PRIORITY = 8
+_PROGRAM_CHARS = 15
 
 
 class KernelRecord(NamedTuple):
@@ -101,6 +102,8 @@ class KernelLogCollector:
         event = parse_kernel_message(text, ts_us)
         if event is None or event.kind == EventKind.REBOOT:  # each message's boot_id tells of that
             return None
+        if event.kind == EventKind.XID and not _is_the_drivers(text, event):
+            return None
         if pci := event.subject.pci_bus_id:
             # NVML cannot name a GPU that fell off the bus before the agent started.
             return replace(event, subject=Subject(gpu_uuid=self._uuids.get(pci), pci_bus_id=pci))
@@ -120,6 +123,11 @@ def parse_records(text: str) -> list[KernelRecord]:
         for priority, sequence, uptime_us, message in _RECORD.findall(text)
         if int(priority) < _FIRST_USER_PRIORITY or message.startswith("NVRM:")
     ]
+
+
+def _is_the_drivers(text: str, xid: Event) -> bool:
+    """The kernel also quotes the names of users' files, and begins some lines with `program[pid]:`."""
+    return text.startswith(xid.detail or "") and "[" not in text[: _PROGRAM_CHARS + 1]
 
 
 def _outlasts_its_job(event: Event) -> bool:
