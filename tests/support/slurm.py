@@ -40,7 +40,8 @@ _AS_LOCALHOST = (
     'echo localhost >/proc/sys/kernel/hostname && exec "$@"',
     "sh",
 )
-_NULL_DEVICE = os.makedev(1, 3)
+# No driver is behind these, but Slurm can fence them off like real ones.
+_FIRST_DEVICE = os.makedev(1, 200)
 
 _SLURM_CONF = """
 ClusterName=test
@@ -73,7 +74,7 @@ KillWait=1
 PartitionName=main Nodes={node} Default=YES
 PartitionName=all Nodes=ALL
 """
-_CGROUP_CONF = "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\n"
+_CGROUP_CONF = "CgroupPlugin=cgroup/v1\nConstrainRAMSpace=yes\nConstrainDevices=yes\n"
 
 
 class Slurm:
@@ -141,10 +142,10 @@ class Slurm:
         counts = re.findall(r"REQUEST_(\w*INFO\w*) .*count:(\d+)", self.run("sdiag"))
         return Counter({kind: int(count) for kind, count in counts if kind != "STATS_INFO"})
 
-    def state(self, job_id: int) -> str:
+    def state(self, job_id: int | str) -> str:
         return self.run("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T").strip()
 
-    def wait_for(self, job_id: int, state: str) -> None:
+    def wait_for(self, job_id: int | str, state: str) -> None:
         self._until(lambda: self.state(job_id) == state)
 
     def cancel_all(self) -> None:
@@ -190,7 +191,7 @@ class Slurm:
         )
         lines = [f"Name=shard Count={self._shards}"] if self._shards else []
         for minor in self._minors:
-            os.mknod(self.folder / f"nvidia{minor}", 0o20666, _NULL_DEVICE)
+            os.mknod(self.folder / f"nvidia{minor}", 0o20666, _FIRST_DEVICE + minor)
             lines.append(f"Name=gpu Type=h100 File={self.folder}/nvidia{minor}")
         (self.folder / "gres.conf").write_text("\n".join(lines) + "\n")
         (self.folder / "cgroup.conf").write_text(_CGROUP_CONF)

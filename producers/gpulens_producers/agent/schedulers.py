@@ -2,6 +2,7 @@
 
 from gpulens_core.settings import Settings
 from gpulens_producers.agent.node import node_name, system_of
+from gpulens_producers.agent.state import state_folder
 from gpulens_producers.attribution.allocations import LocalScheduler
 from gpulens_producers.kubernetes import local as kubernetes
 from gpulens_producers.slurm import local as slurm
@@ -20,7 +21,11 @@ def reported_name(settings: Settings) -> str:
 def find_scheduler(settings: Settings, node: str) -> LocalScheduler | None:
     """Slurm goes first: where it runs in pods, its jobs are what users know."""
     choice, system = settings.agent.scheduler, system_of(settings.agent)
-    found = slurm.open_local(settings, system, node) if choice in ("auto", "slurm") else None
+    found = (
+        slurm.open_local(settings, system, node, state_folder(settings))
+        if choice in ("auto", "slurm")
+        else None
+    )
     if found is None and choice in ("auto", "kubernetes"):
         found = kubernetes.open_local(settings, system, node)
     return found

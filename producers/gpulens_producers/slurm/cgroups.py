@@ -1,7 +1,9 @@
 """The jobs on this node, by their cgroups. Only root can make these, so no user can forge one."""
 
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from gpulens_producers.collectors.cgroup_paths import is_populated
@@ -15,6 +17,7 @@ _WHOLE_LIFE_STEPS = ("step_batch", "step_extern")
 
 class JobCgroup(NamedTuple):
     path: str
+    inode: int  # a requeued job has the same path again
     ends_with_job: bool  # else it exists only while a step runs
 
 
@@ -40,7 +43,9 @@ class JobCgroups:
                 key, path = self.locate(f"{parent}/{name}") or ("", "")
                 if key and key not in jobs and is_populated(hierarchy + path):
                     steps = (f"{hierarchy}{path}/{step}" for step in _WHOLE_LIFE_STEPS)
-                    jobs[key] = JobCgroup(path, any(map(exists, steps)))
+                    with suppress(OSError):
+                        inode = os.stat(hierarchy + path).st_ino  # noqa: PTH116
+                        jobs[key] = JobCgroup(path, inode, any(map(exists, steps)))
         return jobs
 
     def _parents(self) -> Iterator[tuple[str, str]]:

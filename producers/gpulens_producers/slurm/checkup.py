@@ -34,9 +34,7 @@ def check_slurm(settings: SlurmSettings, system: System, reported: str, is_root:
     if node != reported:
         notes.append(f"agent.node is {reported}: drains and the nodes table need it to be {node}")
     if "contain" not in config.get("PrologFlags", "").lower():
-        notes.append(
-            f"without PrologFlags=Contain, a job that runs no step is found within {settings.recheck_s:g} s"
-        )
+        notes.append("without PrologFlags=Contain, a job that runs no step is found only after minutes")
     if "gres/gpu" not in config.get("AccountingStorageTRES", ""):
         notes.append("without gres/gpu in AccountingStorageTRES, a job's GPUs are counted from its request")
     return notes

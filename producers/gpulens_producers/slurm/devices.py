@@ -7,13 +7,13 @@ the N of /dev/nvidiaN, so the list itself is read.
 import math
 import re
 
-from gpulens_producers.attribution.allocations import Device, Minor
+from gpulens_producers.attribution.allocations import Minor
 from gpulens_producers.collectors.base import Unavailable
 from gpulens_producers.collectors.system import System, entries, read_optional
 from gpulens_producers.slurm.client import SlurmClient
 from gpulens_producers.slurm.notation import gpus_of_gres, parse_hostlist
 from gpulens_producers.slurm.sinfo import describe_node, gpu_indexes
-from gpulens_producers.slurm.squeue import Listed
+from gpulens_producers.slurm.squeue import NO_SUCH_JOB, Listed
 
 # Gres Name=gpu Type=1g.10gb Count=1 Index=67 ID=7696487 File=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap66,…
 _GPU_LINE = re.compile(r"Gres Name=gpu .*?Count=([0-9]+) .*?File=(\S+)")
@@ -34,39 +34,44 @@ class NodeGpus:
         self._client = client
         self._system = system
         self._node = node
-        self._devices: list[Device | None] = []
+        self._devices: list[Minor | None] = []
         self._read_s = -math.inf
 
-    def devices(self) -> list[Device | None]:
+    def devices(self) -> list[Minor | None]:
         """In Slurm's order. None is a device that is no NVIDIA GPU."""
         if self._system.clock() - self._read_s >= _REREAD_S:
             self._devices, self._read_s = self._read(), self._system.clock()
         return self._devices
 
-    def evident(self, listed: Listed) -> frozenset[Device] | None:
+    def evident(self, listed: Listed) -> frozenset[Minor] | None:
         """A job's devices where they follow from its request: none, or all. This alone never blocks."""
         if not listed.may_hold_gpus:
             return frozenset()
         devices = self._devices
         return frozenset(filter(None, devices)) if 0 < len(devices) <= listed.gpus_per_node else None
 
-    def held_by(self, listed: Listed) -> frozenset[Device] | None:
+    def held_by(self, listed: Listed) -> frozenset[Minor] | None:
         """This is the costly question: to answer it, scontrol fetches the table of all nodes."""
         if (evident := self.evident(listed) if self.devices() else frozenset()) is not None:
             return evident
         # An array's last task has the array's id, which would bring every task.
         name = listed.job.job_id if "_" in (listed.job.job_id or "") else listed.raw_id
-        text = self._client.run("scontrol", "--all", "--local", "--details", "show", "job", str(name))
+        try:
+            text = self._client.run("scontrol", "--all", "--local", "--details", "show", "job", str(name))
+        except Unavailable as error:
+            if NO_SUCH_JOB not in error.reason:
+                raise
+            return None
         indexes = parse_held(text, listed, self._node)
         return None if indexes is None else self._at(indexes)
 
-    def in_use(self) -> frozenset[Device]:
+    def in_use(self) -> frozenset[Minor]:
         return self._at(gpu_indexes(describe_node(self._client, self._node)["GresUsed"]))
 
-    def _at(self, indexes: frozenset[int]) -> frozenset[Device]:
+    def _at(self, indexes: frozenset[int]) -> frozenset[Minor]:
         return frozenset(device for index, device in enumerate(self.devices()) if device and index in indexes)
 
-    def _read(self) -> list[Device | None]:
+    def _read(self) -> list[Minor | None]:
         driver, self.trouble = f"{self._system.proc}/driver", None
         try:
             listing = self._client.run("slurmd", "-G", "-N", self._node)
@@ -91,10 +96,10 @@ def _is_plain(driver: str, count: int) -> bool:
     return in_order and not any(part.startswith("gi") for part in parts)
 
 
-def parse_devices(listing: str, mig_minors: str) -> list[Device | None]:
+def parse_devices(listing: str, mig_minors: str) -> list[Minor | None]:
     """From `slurmd -G`. A MIG slice has several files: its GPU's, and those that grant its instances."""
     instances = {cap: int(instance) for instance, cap in _INSTANCE_CAP.findall(mig_minors)}
-    devices: list[Device | None] = []
+    devices: list[Minor | None] = []
     for count, text in _GPU_LINE.findall(listing):
         files = parse_hostlist(text)
         groups = [files] if count == "1" else [(file,) for file in files]
@@ -102,7 +107,7 @@ def parse_devices(listing: str, mig_minors: str) -> list[Device | None]:
     return devices
 
 
-def _device(files: tuple[str, ...], instances: dict[str, int]) -> Device | None:
+def _device(files: tuple[str, ...], instances: dict[str, int]) -> Minor | None:
     minors = [int(found[1]) for file in files if (found := _GPU_FILE.search(file))]
     caps = [found[1] for file in files if (found := _CAP_FILE.search(file))]
     instance = next((instances[cap] for cap in caps if cap in instances), None)

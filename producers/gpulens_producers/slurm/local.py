@@ -5,28 +5,32 @@ import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from gpulens_core.scheduling import QUEUED, RUNNING, SUSPENDED
 from gpulens_core.settings import Settings
 from gpulens_core.settings.slurm import SlurmSettings
-from gpulens_producers.attribution.allocations import Allocation, Device, LocalScheduler, Stale
-from gpulens_producers.collectors.base import Unavailable
+from gpulens_producers.attribution.allocations import Allocation, LocalScheduler, Minor, Stale
 from gpulens_producers.collectors.system import System
 from gpulens_producers.slurm.asking import Asker, Conclusion, Question, in_background
 from gpulens_producers.slurm.cgroups import JobCgroup, JobCgroups
 from gpulens_producers.slurm.client import SlurmClient, is_configured
 from gpulens_producers.slurm.devices import NodeGpus
+from gpulens_producers.slurm.memory import Memory, Remembered
 from gpulens_producers.slurm.naming import slurm_node_name
-from gpulens_producers.slurm.squeue import Listed, find_job, list_jobs
+from gpulens_producers.slurm.squeue import Listed, find_job
+from gpulens_producers.slurm.sweep import Sweeper
 
 QUESTIONS_PER_S = 10  # that all the nodes of one job put together, once they know how many they are
 
 
-def open_local(settings: Settings, system: System, node: str) -> LocalScheduler | None:
+def open_local(
+    settings: Settings, system: System, node: str, state: Path | None = None
+) -> LocalScheduler | None:
     if settings.agent.scheduler != "slurm" and not is_configured(settings.slurm):
         return None
     name = slurm_node_name(settings.slurm, system, node)
-    return SlurmNode(settings.slurm, SlurmClient(settings.slurm), system, name)
+    return SlurmNode(settings.slurm, SlurmClient(settings.slurm), system, name, state)
 
 
 @dataclass
@@ -36,7 +40,7 @@ class _Claim:
     due_s: float  # of the next question about it
     cgroup: JobCgroup | None = None
     listed: Listed | None = None
-    devices: frozenset[Device] | None = None
+    devices: frozenset[Minor] | None = None
     confirmed: bool = False  # Slurm has said that it is here since it last had a cgroup
     disowned: bool = False  # Slurm knows no such job
 
@@ -54,21 +58,31 @@ class SlurmNode:
         client: SlurmClient,
         system: System,
         node: str,
+        state: Path | None = None,
         start: Callable[[Callable[[], None]], None] = in_background,
     ) -> None:
         self._settings, self._client, self._clock, self._node = settings, client, system.clock, node
         self._cgroups = JobCgroups(system, node)
         self._gpus = NodeGpus(client, system, node)
+        self._sweeper = Sweeper(client, self._gpus, node)
         self._asker = Asker(system.clock, start)
         self._claims: dict[str, _Claim] = {}
+        self._memory = Memory(state, system.boot_id())
+        self._remembered = self._memory.load()
         self._sweep_s = self._within(settings.spread_s)
-        self._sweep_trouble: Unavailable | None = None
-        self._unexplained: frozenset[Device] = frozenset()  # in use, by no job that Slurm would name
 
     def allocations(self, now_us: int) -> Mapping[str, Allocation]:
         self._asker.settle()
         self._follow(self._cgroups.scan())
+        self._remembered = {}
         self._asker.ask(self._due())
+        self._memory.save(
+            {
+                key: Remembered(claim.cgroup, claim.listed, claim.devices if not self._gpus.trouble else None)
+                for key, claim in self._claims.items()
+                if claim.cgroup and claim.listed
+            }
+        )
         known = {
             key: Allocation(
                 claim.listed.job, claim.devices or frozenset(), claim.cgroup and claim.cgroup.path
@@ -76,7 +90,7 @@ class SlurmNode:
             for key, claim in self._claims.items()
             if claim.listed and (claim.cgroup or claim.confirmed)
         }
-        if trouble := self._asker.trouble or self._sweep_trouble or self._gpus.trouble:
+        if trouble := self._asker.trouble or self._sweeper.trouble or self._gpus.trouble:
             raise Stale(trouble.reason, trouble.fix, known)
         return known
 
@@ -88,11 +102,11 @@ class SlurmNode:
     def _follow(self, cgroups: Mapping[str, JobCgroup]) -> None:
         for key, cgroup in cgroups.items():
             if key not in self._claims:
-                self._claims[key] = _Claim(self._within(self._settings.spread_s))
+                self._claims[key] = self._new_claim(key, cgroup)
             claim = self._claims[key]
             # While a job ends, its batch step may go before its others.
             ends_with_job = cgroup.ends_with_job or bool(claim.cgroup and claim.cgroup.ends_with_job)
-            claim.cgroup = JobCgroup(cgroup.path, ends_with_job)
+            claim.cgroup = cgroup._replace(ends_with_job=ends_with_job)
         for key, claim in list(self._claims.items()):
             if claim.cgroup and key not in cgroups:
                 if claim.cgroup.ends_with_job or claim.disowned:
@@ -100,6 +114,12 @@ class SlurmNode:
                 else:  # it has ended, or is between two steps
                     claim.cgroup, claim.confirmed = None, False
                     claim.due_s = self._within(_turn_s(claim.listed)) if claim.listed else claim.due_s
+
+    def _new_claim(self, key: str, cgroup: JobCgroup) -> _Claim:
+        claim, before = _Claim(self._within(self._settings.spread_s)), self._remembered.get(key)
+        if before and before.cgroup.inode == cgroup.inode:
+            claim.listed, claim.devices = before.listed, before.devices
+        return claim
 
     def _due(self) -> Iterator[Question]:
         now_s = self._clock()
@@ -117,10 +137,10 @@ class SlurmNode:
         return partial(self._take, key, claim, find_job(self._client, key))
 
     def _take(self, key: str, claim: _Claim, listed: Listed | None) -> None:
-        if self._claims.get(key) is not claim:
+        if self._claims.get(key) is not claim:  # it ended while the question was out
             return
         is_here = listed and listed.job.state in (RUNNING, SUSPENDED) and self._node in listed.job.nodes
-        claim.due_s, self._sweep_trouble = self._again(), None
+        claim.due_s = self._again()
         if not is_here and not claim.cgroup:
             del self._claims[key]
         elif listed is None:
@@ -130,15 +150,13 @@ class SlurmNode:
                 claim.devices = self._gpus.evident(listed) if is_here else frozenset()
                 claim.due_s = claim.due_s if claim.devices is not None else self._within(_turn_s(listed))
             claim.listed, claim.confirmed = listed, True
-            if claim.cgroup and key != str(
-                listed.raw_id
-            ):  # a sweep knows it by its id, a cgroup by its SLUID
+            if key != str(listed.raw_id):  # a sweep knew it by its id, and its cgroup by its SLUID
                 self._claims.pop(str(listed.raw_id), None)
             self._doubt_rivals(claim)
 
     def _find_devices(self, key: str, claim: _Claim) -> Conclusion:
         assert claim.listed
-        if (devices := self._gpus.held_by(claim.listed)) is None:
+        if (devices := self._gpus.held_by(claim.listed)) is None:  # it has been renamed, or has gone
             return self._identify(key, claim)
 
         def conclude() -> None:
@@ -153,27 +171,16 @@ class SlurmNode:
             if claim.cgroup and not other.cgroup and (other.devices or set()) & (claim.devices or set()):
                 other.due_s = self._clock()
 
-    def _sweep(self, held: frozenset[Device]) -> Conclusion:
-        """An allocation in which no step runs, as after salloc, has no cgroup to give it away."""
-        unexplained, jobs, trouble = self._unexplained, [], None
-        try:
-            has_spare = not held.issuperset(filter(None, self._gpus.devices()))
-            found = self._gpus.in_use() - held if has_spare else frozenset()
-            if found and found != unexplained:  # the one question that makes slurmctld send its whole queue
-                jobs = list_jobs(self._client, f"--nodelist={self._node}")
-            unexplained = found
-        except Unavailable as error:  # a site may hide its nodes, which must not delay the other questions
-            trouble = error
+    def _sweep(self, held: frozenset[Minor]) -> Conclusion:
+        return partial(self._adopt, self._sweeper.sweep(held))
 
-        def conclude() -> None:
-            known = {claim.listed.raw_id for claim in self._claims.values() if claim.listed}
-            new = {str(job.raw_id): job for job in jobs if job.raw_id not in known and job.may_hold_gpus}
-            for key, listed in new.items():
+    def _adopt(self, jobs: list[Listed]) -> None:
+        self._sweep_s = self._again()
+        known = {claim.listed.raw_id for claim in self._claims.values() if claim.listed}
+        for listed in jobs:
+            if listed.may_hold_gpus and listed.raw_id not in known:
+                key = str(listed.raw_id)
                 self._take(key, self._claims.setdefault(key, _Claim(math.inf)), listed)
-            self._unexplained = frozenset() if new.keys() & self._claims else unexplained
-            self._sweep_s, self._sweep_trouble = self._again(), trouble
-
-        return conclude
 
     def _within(self, seconds: float) -> float:
         return self._clock() + random.uniform(0, seconds)

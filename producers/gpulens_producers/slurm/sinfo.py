@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
+from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_core.scheduling import NodeCapacity
 from gpulens_producers.collectors.base import Unavailable
-from gpulens_producers.collectors.system import number
 from gpulens_producers.slurm.client import Row, SlurmClient
 from gpulens_producers.slurm.notation import gpus_of_gres, parse_amount, parse_gres
-from gpulens_producers.slurm.squeue import GPU_RESOURCES, label
+from gpulens_producers.slurm.squeue import GPU_RESOURCES, MAX_COUNT, label
 
 FIELDS = (
     *("NodeList", "PartitionName", "StateComplete", "Reason"),
@@ -41,9 +41,10 @@ def parse_node(rows: list[Row]) -> NodeCapacity:
     row = rows[0]
     troubles = sorted(_OUT_OF_SERVICE.intersection(row["StateComplete"].lower().split("+")))
     gpus, model = gpus_of_gres(row["Gres"])
+    gpus = min(gpus, MAX_COUNT)
     cpus = row["CPUsState"].split("/")  # allocated/idle/other/total
     return NodeCapacity(
-        node=row["NodeList"],
+        node=row["NodeList"][:MAX_LABEL_CHARS],
         schedulable=not troubles,
         reason=label(row["Reason"]) or "+".join(troubles) or None,
         partitions=tuple(sorted(filter(None, {label(each["PartitionName"]) for each in rows}))),
@@ -51,8 +52,8 @@ def parse_node(rows: list[Row]) -> NodeCapacity:
         gpus=gpus,
         # A GPU of which a share is in use cannot be given whole.
         gpus_allocated=min(max(gpus_of_gres(row["GresUsed"])[0], len(gpu_indexes(row["GresUsed"]))), gpus),
-        cpus=number(cpus[-1]),
-        cpus_allocated=number(cpus[0]),
+        cpus=parse_amount(cpus[-1]),
+        cpus_allocated=parse_amount(cpus[0]),
         memory_bytes=parse_amount(row["Memory"], 2**20),
         memory_allocated_bytes=parse_amount(row["AllocMem"], 2**20),
     )

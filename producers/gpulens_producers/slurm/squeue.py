@@ -22,6 +22,7 @@ FIELDS = (
     *("SubmitTime", "StartTime", "EndTime", "TimeLimit", "NodeList", "NumTasks", "Sockets"),
     *("OverSubscribe", "Container", "tres-alloc", *_REQUESTS),
 )
+NO_SUCH_JOB = "Invalid job id"
 GPU_RESOURCES = ("gpu", "shard", "mps")
 _STATES = {
     **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"), QUEUED),
@@ -31,7 +32,7 @@ _STATES = {
     **dict.fromkeys(("SUSPENDED", "STOPPED"), SUSPENDED),
 }
 _NOTHING = ("", "(null)", "N/A", "None", "none")
-_MAX_COUNT = 2**31 - 1
+MAX_COUNT = 2**31 - 1
 
 
 class Listed(NamedTuple):
@@ -54,7 +55,7 @@ def find_job(client: SlurmClient, name: str) -> Listed | None:
     try:
         found = list_jobs(client, f"--jobs={name}")
     except Unavailable as error:
-        if "Invalid job id" not in error.reason:
+        if NO_SUCH_JOB not in error.reason:
             raise
         found = []
     if name.isdecimal():
@@ -70,13 +71,13 @@ def parse_job(row: Row) -> Listed | None:
     raw_id, submitted = number(row["JobID"]), _micros(row["SubmitTime"])
     if raw_id is None or submitted is None:
         return None
-    state, nodes = _STATES.get(row["State"], row["State"].lower()), parse_hostlist(row["NodeList"])
+    state, nodes = _STATES.get(row["State"], label(row["State"].lower())), parse_hostlist(row["NodeList"])
     # A waiting job has an expected start, one cancelled in the queue its end, and a running one its limit.
     start = _micros(row["StartTime"]) if state != QUEUED and (nodes or state in UNFINISHED) else None
     if state in UNFINISHED and start is None:  # requeued, while its last run is cleaned up
         state = QUEUED
     tres = parse_tres(row["tres-alloc"])
-    node_count = min(int(tres.get("node", 0)), _MAX_COUNT) or len(nodes) or None
+    node_count = min(int(tres.get("node", 0)), MAX_COUNT) or len(nodes) or None
     gpus, model = _gpus(row, tres, node_count or 1)
     job = SchedulerJob(
         scheduler="slurm",
@@ -92,9 +93,9 @@ def parse_job(row: Row) -> Listed | None:
         start=start,
         end=None if state in UNFINISHED else _micros(row["EndTime"]),
         time_limit_s=parse_duration(row["TimeLimit"]),
-        nodes=() if state == QUEUED else nodes,
+        nodes=() if state == QUEUED else tuple(node[:MAX_LABEL_CHARS] for node in nodes),
         node_count=node_count,
-        gpus=min(gpus, _MAX_COUNT),
+        gpus=min(gpus, MAX_COUNT),
         gpu_model=label(model or ""),
         cpus=tres.get("cpu"),
         memory_bytes=tres.get("mem") or None,
