@@ -1,5 +1,6 @@
 """The little that gpulens needs of the Kubernetes API: get, list, watch and patch."""
 
+import logging
 import os
 import re
 import ssl
@@ -15,6 +16,8 @@ import msgspec
 from gpulens_core.errors import UserError
 from gpulens_core.settings.kubernetes import KubernetesSettings
 from gpulens_core.text import printable
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # else every request is a line in the log
 
 T = TypeVar("T")
 

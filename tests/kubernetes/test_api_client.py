@@ -37,6 +37,12 @@ def test_a_list_is_read_through_all_its_pages(apiserver, monkeypatch):
     assert len(apiserver.questions()) - before >= 3
 
 
+def test_requests_stay_out_of_the_log(apiserver, caplog):
+    caplog.set_level("INFO")
+    failure(apiserver.settings())
+    assert caplog.messages == []
+
+
 def test_a_patch_can_be_tried_and_loses_a_race(apiserver):
     node, cordon = new_node(apiserver), {"spec": {"unschedulable": True}}
     with KubernetesApi(apiserver.settings()) as api:

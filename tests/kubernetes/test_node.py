@@ -232,12 +232,13 @@ def test_a_wrong_node_name_is_told(namespace, new_host):
     assert "agent.node" in stale(host).fix
 
 
-def test_daemons_and_static_pods_are_known_and_not_sampled(new_host):
+def test_daemons_and_static_pods_are_jobs_only_with_a_gpu(new_host):
     host, digest = new_host(), "0123456789abcdef" * 2
-    daemon = host.run(owner=absent("apps/v1", "DaemonSet", "logs"), gpus=0)
+    daemon = host.run(owner=absent("apps/v1", "DaemonSet", "mps"), gpus=0)
     mirror = {"kubernetes.io/config.mirror": digest}
-    static = host.run(name="etcd", owner=absent("v1", "Node", host.name), annotations=mirror, gpus=0)
+    static = host.run(name="burn", owner=absent("v1", "Node", host.name), annotations=mirror)
     host.kubelet.end(static)
-    host.kubelet.admit({"metadata": static["metadata"] | {"uid": digest}})
-    found = {key: (one.job.job, one.cgroup) for key, one in host.after().items()}
-    assert found == {uid(daemon): ("logs", None), digest: ("etcd", None)}
+    cgroup = host.kubelet.admit({"metadata": static["metadata"] | {"uid": digest}}, devices("GPU-a"))
+    assert {key: one.job.job for key, one in host.after().items()} == {digest: "burn"}
+    assert host.local.locate(f"{cgroup}/container") == (digest, cgroup)
+    assert host.local.locate(host.kubelet.cgroup(daemon)) is None

@@ -29,6 +29,7 @@ from support.manifests import (
 )
 
 GIB = 2**30
+PREEMPTED = condition("DisruptionTarget", 2, reason="PreemptionByScheduler")
 
 
 def surveyor(apiserver, token):
@@ -68,6 +69,10 @@ def test_what_waits_runs_and_has_ended(apiserver, namespace, tokens, monkeypatch
     make(manifest("kueue.x-k8s.io/v1beta1", "Workload", "w1", sets, torch, no_quota))
     make(manifest("kueue.x-k8s.io/v1beta1", "Workload", "w2", sets, train))
     make(manifest("kueue.x-k8s.io/v1beta1", "Workload", "broken", {"podSets": "many"}, torch))
+    for name, status in [("ousted", ended(0, 3, "Error") | PREEMPTED), ("over", ended(0, 3))]:
+        owner = absent("kubeflow.org/v1", "PyTorchJob", name)
+        make(manifest("kueue.x-k8s.io/v1beta1", "Workload", name, sets, owner))
+        make(pod(owner=owner, node=a, status=status))
     manifests.define(apiserver, "batch.volcano.sh/v1alpha1", "Job")
     make(
         manifest(
@@ -90,6 +95,8 @@ def test_what_waits_runs_and_has_ended(apiserver, namespace, tokens, monkeypatch
         "killed": ("out_of_memory", 1, 1, us(0), us(7)),
         "slice": ("queued", 2, 1, None, None),
         "torch": ("queued", 32, 4, None, None),
+        "ousted": ("suspended", 1, 1, us(0), None),
+        "over": ("completed", 1, 1, us(0), us(3)),
         "lava": ("queued", 6, 3, None, None),
     }
     run = runs["train"]
@@ -173,8 +180,7 @@ def test_a_mirror_that_fell_too_far_behind_lists_again(apiserver, namespace):
     namespace.delete(gone)
     new = namespace.create(pod("new"))
     mirror._position = (PODS, "1")  # older than anything that the server remembers
-    mirror.update()
-    assert gone["metadata"]["uid"] not in mirror.items
+    apiserver.wait_until(lambda: mirror.update() or gone["metadata"]["uid"] not in mirror.items)
     assert mirror.items[new["metadata"]["uid"]] == "new"
 
 

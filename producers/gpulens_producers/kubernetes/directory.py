@@ -37,9 +37,9 @@ class Directory:
             if uid in self.pods or (live is not None and uid not in live):
                 continue
             metadata = trimmed(pod.metadata, self._settings)
-            wants_gpus = demand_of(pod.spec, self._settings.gpu_resources).wants_gpus
+            demand = demand_of(pod.spec, self._settings.gpu_resources)
             try:
-                job = identify(metadata, wants_gpus, read, self._settings)
+                job = identify(metadata, demand, read, self._settings)
             except KubernetesError as error:
                 # A guess would split a run in two. Pods of other kinds need not wait for this right.
                 if error.status != 403:

@@ -32,12 +32,14 @@ class KubernetesNode:
         self._live: dict[str, str] | None = None
         self._holdings: Holdings = {}
         self._allocations: dict[str, Allocation] = {}
+        self._daemons: frozenset[str] = frozenset()  # with no GPU they are no jobs, here as in the poller
         self._kubelet_trouble: Unavailable | None = None
         self._api_trouble: KubernetesError | None = None
         self._look_due_s = self._kubelet_due_s = self._list_due_s = float("-inf")
 
     def locate(self, cgroup: str) -> tuple[str, str] | None:
-        return cgroups.locate(cgroup)
+        found = cgroups.locate(cgroup)
+        return None if found and found[0] in self._daemons else found
 
     def allocations(self, now_us: int) -> Mapping[str, Allocation]:
         now_s = self._system.clock()
@@ -48,6 +50,7 @@ class KubernetesNode:
             self._ask_kubelet(now_s)
             self._ask_server(now_s)
             self._allocations = self._join()
+            self._daemons = frozenset(self._directory.pods.keys() - self._allocations.keys())
         if trouble := self._api_trouble or self._kubelet_trouble:
             raise Stale(trouble.reason, trouble.fix, self._allocations)
         return self._allocations
@@ -116,8 +119,8 @@ class KubernetesNode:
         for uid, pod in pods.items():
             held = self._holdings.get(pod.name, ()) if newest[pod.name] == uid else ()
             devices = frozenset(filter(None, map(self._device, held)))
-            cgroup = self._live[uid] if self._live and (devices or not pod.is_daemon) else None
-            allocations[uid] = Allocation(pod.job, devices, cgroup)
+            if devices or not pod.is_daemon:
+                allocations[uid] = Allocation(pod.job, devices, (self._live or {}).get(uid))
         return allocations
 
     def _device(self, held: Device | Claimed) -> Device | None:

@@ -56,7 +56,8 @@ def _timed(run: Run, before: SchedulerJob | None) -> SchedulerJob:
     start = _earliest([start, before.start if before else None]) or _earliest(plan.start for plan in plans)
     made = [*(member.metadata for member in members), *(plan.own for plan in plans)]
     submitted = [micros(metadata.creation_timestamp) for metadata in made if metadata]
-    limit_s = max(filter(None, (part.time_limit_s for part in plans or members)), default=None)
+    limits = [plan.time_limit_s for plan in plans] + [member.time_limit_s for member in members]
+    limit_s = max(filter(None, limits), default=None)
     job = replace(
         run.identity,
         submitted=_earliest([*submitted, start, before.submitted if before else None]),

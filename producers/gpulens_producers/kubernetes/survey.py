@@ -15,6 +15,7 @@ from gpulens_core.settings.kubernetes import KubernetesSettings
 from gpulens_producers.collectors.base import Unavailable
 from gpulens_producers.kubernetes import dra, plans
 from gpulens_producers.kubernetes.capacity import Node, capacity_of, offer_of
+from gpulens_producers.kubernetes.demand import Demand
 from gpulens_producers.kubernetes.local import on_a_node
 from gpulens_producers.kubernetes.members import deleted, member_of
 from gpulens_producers.kubernetes.mirror import Digest, Mirror
@@ -85,25 +86,24 @@ class Cluster:
         for uid, member in (self._pods.items | gone).items():
             if member.metadata:
                 # Asked once, as the agents do: a pod outlives its owner while it stops.
-                identity = self._identities.get(uid) or self._identify(
-                    member.metadata, member.demand.wants_gpus
-                )
+                identity = self._identities.get(uid) or self._identify(member.metadata, member.demand)
                 run = run_of(identity)
                 run.members.append(member)
                 identities[uid] = run.identity
         self._identities = identities
         ended = [_cancelled(plan, now_us) for plan in self._jobs.deleted.values()]
         for plan in [*self._jobs.items.values(), *ended]:
-            run_of(self._identify(plan.pod, wants_gpus=True)).plans.append(plan)
+            run_of(self._identify(plan.pod, Demand())).plans.append(plan)
         for plan in (plan for queue in self._queues for plan in queue.items.values()):
-            run = run_of(self._identify(plan.pod, wants_gpus=True))
-            if not any(member.start for member in run.members):
+            run = run_of(self._identify(plan.pod, Demand()))
+            # A queue learns late that pods have finished. If it stopped them itself, the run waits again.
+            if all(member.outcome in (None, "cancelled", "preempted") for member in run.members):
                 run.plans.append(plan)
         runs.pop(kubernetes_run_id(""), None)  # plans whose pods will each be a run
         return runs
 
-    def _identify(self, pod: Metadata, wants_gpus: bool) -> SchedulerJob:
-        return identify(pod, wants_gpus, self._read_owner, self._settings)
+    def _identify(self, pod: Metadata, demand: Demand) -> SchedulerJob:
+        return identify(pod, demand, self._read_owner, self._settings)
 
     def _read_owner(self, resource: Resource, namespace: str, owner: Owner) -> Metadata | None:
         if resource == JOBS:
