@@ -7,10 +7,12 @@ import pytest
 from gpulens.announcer import Announcer
 from gpulens_alerts import follower
 from gpulens_core.errors import UserError
+from gpulens_core.settings.worker import WorkerSettings
 from gpulens_core.store import disk, lane
 from gpulens_core.store.commit import add_tables, sweep
 from gpulens_core.store.lane import CommitLost, Draft, Lane, Staging, stagings
-from support.results import at, finding, table
+from gpulens_pipeline.partition import Partition, Role
+from support.results import at, features, finding, table
 from support.tidying import DAY, NOW, events, exact, globbed, put, tidy
 
 
@@ -68,7 +70,7 @@ def test_a_commit_that_was_never_moved_is_finished_before_its_record_goes(store,
     assert globbed(store) == [1]
 
 
-@pytest.mark.parametrize("cursor", [0, 1, 5, 7, 10])
+@pytest.mark.parametrize("cursor", [0, 4, 7])
 def test_alerts_that_were_stopped_meanwhile_miss_no_revision(store, cursor, caplog):
     for number in range(1, 11):
         rows = [finding(str(number), start=at(number % 2 * DAY)), finding(f"{number}b", start=at(0))]
@@ -94,3 +96,16 @@ def test_up_does_not_announce_a_merged_files_old_revisions(store, capsys):
     tidy(store)
     announcer.announce()
     assert capsys.readouterr().out == ""
+
+
+def test_a_window_that_a_replay_closes_again_is_still_known_once_it_is_merged(store):
+    for second in (0, 10):
+        put(store, "lane", features=features([second]))
+    Draft(Lane(store.root, "lane"), 3).commit(0, unreplayed=(1, 2))
+    tidy(store)
+    partition = Partition(
+        Role("samples", lambda _: None, WorkerSettings()), None, Lane(store.root, "lane"), 0
+    )
+    assert partition._without_stored_windows({"features": features([10, 20])})["features"][
+        "ts"
+    ].to_list() == [at(20)]

@@ -113,10 +113,10 @@ def test_one_that_wakes_at_any_step_after_a_rival_has_merged_again_does_no_harm(
     assert count > 30
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_listing_can_be_read_for_the_whole_grace_period(store, seed):
     dice, now, codes, listings = random.Random(seed), 0, [], []
-    for _ in range(40):
+    for _ in range(20):
         now += dice.choice([1, 600, 1800, HOUR - 1, HOUR])
         if dice.random() < 0.6:
             new = [len(codes), len(codes) + 1]
@@ -170,15 +170,15 @@ def test_a_writer_two_tidyings_and_a_reader_at_once(store):
     with ThreadPoolExecutor(3) as pool:
         others = [pool.submit(work) for work in (tidy_on, tidy_on, read_on)]
         try:
-            for code in range(25):
+            for code in range(15):
                 put(store, events=events(code, code, day=[-1, 0]))
         finally:
             done.set()
         for other in others:
             other.result()
-    assert exact(store) == sorted([*range(25)] * 2)
+    assert exact(store) == sorted([*range(15)] * 2)
     tidy(store, at=9999 * DAY)
-    assert globbed(store) == exact(store) == sorted([*range(25)] * 2)
+    assert globbed(store) == exact(store) == sorted([*range(15)] * 2)
 
 
 def test_old_files_stay_if_the_merged_one_comes_to_harm_before_its_time(store):

@@ -15,7 +15,7 @@ from support.scrapes import get, promtool
 from support.workers import wait_until
 
 MANUAL = (Path(__file__).parents[2] / "docs/monitoring.md").read_text(encoding="utf-8")
-DOCUMENTED = set(re.findall(r"gpulens_\w+", MANUAL))
+DOCUMENTED = set(re.findall(r"gpulens_(?!poller_)\w+", MANUAL))  # with no scheduler there is no poller
 
 
 @contextmanager

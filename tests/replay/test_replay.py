@@ -11,6 +11,7 @@ from gpulens.cli import main
 from gpulens_core.records import Event, EventKind, Subject
 from gpulens_core.settings import Settings
 from gpulens_core.store.commit import add_tables
+from gpulens_core.store.footers import row_groups_of
 from gpulens_core.store.lane import Draft
 from gpulens_core.store.layout import Store
 from gpulens_core.store.models import TimedModel, add_model
@@ -197,3 +198,15 @@ def test_a_simulation_replays_to_its_own_findings(tmp_path, gpulens):
 )
 def test_bad_input_is_refused(imports, gpulens, arguments, cause):
     assert cause in gpulens(imports, "replay", *arguments, status=2)
+
+
+def test_compaction_changes_no_finding_not_even_across_a_jump_of_a_clock(
+    live, gpulens, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("gpulens_pipeline.housekeeping.merging._ROW_GROUP_BYTES", 100_000)
+    monkeypatch.setattr("gpulens_core.store.commit_rows._BATCH_ROWS", 700)
+    store = Store(shutil.copytree(live.root, tmp_path / "store"))
+    gpulens(store, "tidy")
+    (merged,) = store.files("gpu_samples")
+    assert len(row_groups_of(merged)) > 2
+    assert outcome(gpulens(store, "replay", "--json")) == SAME | {"unchanged": 7}

@@ -2,6 +2,7 @@
 
 import os
 from datetime import timedelta
+from functools import cache
 
 import polars as pl
 
@@ -36,10 +37,13 @@ def tidy(store, at=0, grace_s=0, keep=None, **options):
     return Tidying(store, settings, lambda: NOW + at, **options).run()
 
 
+@cache
+def _values(data, name):
+    return pl.read_parquet(data, columns=[name])[name].to_list()
+
+
 def column(paths, name="code"):
-    return sorted(
-        value for path in paths for value in pl.read_parquet(path.read_bytes(), columns=[name])[name]
-    )
+    return sorted(value for path in paths for value in _values(path.read_bytes(), name))
 
 
 def exact(store, table="events", name="code"):

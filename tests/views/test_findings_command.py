@@ -92,10 +92,12 @@ def test_bad_input_is_refused(filled, cli, arguments, cause):
     assert cause in cli.refused("findings", *arguments)
 
 
-def test_a_damaged_file_gives_one_message(filled, store, cli):
-    store.files("findings")[0].write_bytes(b"not Parquet")
-    assert "Cannot read the store" in cli.refused("findings")
-    assert store.files("findings")[0].name in cli.refused("query", "FROM findings")
+def test_a_damaged_file_is_named_and_left_out(filled, store, cli, caplog):
+    damaged = store.files("findings")[0]
+    damaged.write_bytes(b"not Parquet")
+    cli("findings")
+    assert f"{damaged} is damaged" in caplog.text
+    assert cli.json("query", "FROM findings") == []
 
 
 def test_names_stay_text(store, cli):

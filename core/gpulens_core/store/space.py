@@ -1,7 +1,7 @@
 """How long the store's disk will last. It needs no Polars, and writes nothing."""
 
 from collections import Counter
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 from gpulens_core.settings.housekeeping import HousekeepingSettings, KeepDays
@@ -70,24 +70,30 @@ def stored_s(file: TableFile) -> float:
 
 def _daily_bytes(store: Store, now_s: float, today: date) -> dict[str, float]:
     """Yesterday's, which are compacted, if it was a whole day. Else the rate since the first live rows."""
-    yesterday, first_s = today - timedelta(days=1), now_s
+    yesterday, first_s, made = today - timedelta(days=1), now_s, made_s(store.root) or 0
     sizes = {yesterday: Counter[str](), today: Counter[str]()}
     for table in KeepDays.__struct_fields__:
         for day, by_table in sizes.items():
             for file in _live_files(store, table, day):
                 try:
                     by_table[table] += disk.stat(file.path).st_size
-                    first_s = min(first_s, stored_s(file))
+                    first_s = min(first_s, _begun_s(file, day, made))
                 except FileNotFoundError:  # just replaced
                     continue
     if sizes[yesterday] and _live_files(store, "features", yesterday - timedelta(days=1)):
         return dict(sizes[yesterday])
-    # A merged file does not tell when its first rows came, but no rows came before the store was made.
-    made = made_s(store.root) or first_s
-    span_s = now_s - (min(first_s, made) if now_s - made < 2 * _DAY_S else first_s)
+    span_s = now_s - first_s
     if span_s < _SHORTEST_SPAN_S:
         return {}
     return {table: count * _DAY_S / span_s for table, count in (sizes[yesterday] + sizes[today]).items()}
+
+
+def _begun_s(file: TableFile, day: date, store_made_s: float) -> float:
+    """A merged file does not tell when its first rows came: with its day, or with the store."""
+    if file.stored_s is None:
+        return stored_s(file)
+    midnight_s = datetime.combine(day, time(), UTC).timestamp()
+    return store_made_s if midnight_s < store_made_s <= file.stored_s else midnight_s
 
 
 def _live_files(store: Store, table: str, day: date) -> list[TableFile]:

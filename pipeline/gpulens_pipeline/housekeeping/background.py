@@ -26,7 +26,9 @@ from gpulens_pipeline.housekeeping.tidying import DISK_FULL, Tidying
 log = logging.getLogger(__name__)
 
 FREE = Gauge("gpulens_store_free_bytes", "Free space on the store's disk.")
-DAYS_LEFT = Gauge("gpulens_store_days_until_full", "At the present rate; infinite if that is not in sight.")
+TIME_LEFT = Gauge(
+    "gpulens_store_until_full_seconds", "At the present rate; infinite if that is not in sight."
+)
 DAMAGED = Gauge("gpulens_store_damaged_files", "Damaged files that this worker's housekeeping has met.")
 TURNS = Counter("gpulens_housekeeping_turns_total", "Tidyings by this worker.", "outcome")
 
@@ -75,7 +77,7 @@ class Housekeeper:
         self._was_short = False
         for outcome in ("ok", "failed"):
             TURNS.add(0, outcome)
-        for gauge, value in ((FREE, math.nan), (DAYS_LEFT, math.nan), (DAMAGED, 0)):
+        for gauge, value in ((FREE, math.nan), (TIME_LEFT, math.nan), (DAMAGED, 0)):
             gauge.set(value)
 
     def turn(self, clock: Callable[[], float]) -> None:
@@ -100,7 +102,7 @@ class Housekeeper:
             return
         FREE.set(seen.free_bytes)
         unbounded = math.nan if seen.daily_bytes is None else math.inf
-        DAYS_LEFT.set(unbounded if seen.days_left is None else seen.days_left)
+        TIME_LEFT.set(unbounded if seen.days_left is None else seen.days_left * 86_400)
         if seen.is_short and not self._was_short:
             log.warning("%s %s", seen, FIX)
         self._was_short = seen.is_short

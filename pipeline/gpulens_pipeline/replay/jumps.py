@@ -4,13 +4,14 @@ No column says so. But commits are in order of arrival, and a sample that is far
 commit before would have been late, had its node not started afresh.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from itertools import groupby
 
 import polars as pl
 
 from gpulens_core.settings.pipeline import PipelineSettings
+from gpulens_core.store.names import is_merged
 from gpulens_core.store.read import scan_files
 from gpulens_core.tables import TIME
 from gpulens_pipeline.batch import NODE
@@ -23,16 +24,24 @@ JUMPS_SCHEMA = pl.Schema({"cluster": pl.String(), "node": pl.String(), "commit":
 def rows_on_time(pieces: Sequence[Piece]) -> pl.LazyFrame:
     """The rows of one table's files that were not late, with their `commit` and `is_event`."""
     table = pieces[0].table
-    ends = pl.Series([piece.rows for piece in pieces], dtype=pl.UInt32).cum_sum()
-    file = pl.lit(ends).search_sorted(pl.col("index"), side="right")
+    commits, counts = zip(*(each for piece in pieces for each in piece.commits), strict=True)
+    part = pl.lit(pl.Series(counts, dtype=pl.UInt32).cum_sum()).search_sorted(pl.col("index"), side="right")
     rows = (
-        scan_files([piece.path for piece in pieces], table)
+        pl.concat(_scans(pieces))
         .with_row_index()
-        .with_columns(commit=pl.lit(pl.Series([piece.commit for piece in pieces])).gather(file))
+        .with_columns(commit=pl.lit(pl.Series(commits)).gather(part))
         .drop("index")
     )
     rows = rows.with_columns(is_event=pl.lit(table == "events"))
     return rows if table == "events" else rows.filter(~pl.col("late").fill_null(False))
+
+
+def _scans(pieces: Sequence[Piece]) -> Iterator[pl.LazyFrame]:
+    for merged, run in groupby(pieces, key=lambda piece: is_merged(piece.path)):
+        if merged:
+            yield from (scan_files([each.path], each.table).slice(each.offset, each.rows) for each in run)
+        else:
+            yield scan_files([piece.path for piece in run], pieces[0].table)
 
 
 def clock_jumps(pieces: Sequence[Piece], timing: PipelineSettings) -> pl.DataFrame:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpulens_core.metrics import METRICS
-from gpulens_core.store.footers import extent_of
+from gpulens_core.store.damage import whole
+from gpulens_core.store.footers import extent_of, parts_of, row_groups_of
 from gpulens_core.store.lane import Lane
 from gpulens_core.store.layout import IMPORT_PREFIX, Store
+from gpulens_core.store.names import is_merged, origin
 from gpulens_core.store.read import files_between
 
 _TABLES = (*METRICS, "events")
@@ -18,12 +20,14 @@ _FILES_AT_A_TIME = 200
 
 
 class Piece(NamedTuple):
-    """One file."""
+    """One commit's file, or one row group of a merged file."""
 
     lane: str
-    commit: int
+    commit: int  # the last
     table: str
     path: Path
+    offset: int
+    commits: tuple[tuple[int, int], ...]  # each with its number of rows
     first: datetime
     last: datetime
     rows: int
@@ -49,8 +53,8 @@ def recordings(store: Store, since: datetime, until: datetime) -> list[Recording
     groups = defaultdict(list)
     for table in _TABLES:
         first = datetime.min.replace(tzinfo=since.tzinfo) if table == "events" else since
-        for path in files_between(store.files(table), first, until):
-            piece = _piece(table, path)
+        paths = whole(files_between(store.files(table), first, until))
+        for piece in (piece for path in paths for piece in _pieces(table, path)):
             if piece.last >= first and piece.first <= until:
                 is_import = piece.lane.startswith(IMPORT_PREFIX)
                 groups[piece.lane if is_import else piece.lane.rpartition("-")[0]].append(piece)
@@ -70,15 +74,23 @@ def in_handfuls(pieces: Sequence[Piece]) -> Iterator[tuple[str, list[Piece]]]:
             yield table, files[start : start + _FILES_AT_A_TIME]
 
 
-def _piece(table: str, path: Path) -> Piece:
+def _pieces(table: str, path: Path) -> Iterator[Piece]:
     """From its name and its footer alone."""
-    if path.suffix == ".parquet":
-        lane, commit, _ = path.stem.rsplit("-", 2)
-    else:  # its writer died before moving it
-        lane, commit, _ = path.parent.name.split(".")
-    return Piece(lane, int(commit), table, path, *extent_of(path))
+    lane, number = origin(path)
+    if not is_merged(path):
+        extent = extent_of(path)
+        yield Piece(lane, number, table, path, 0, ((number, extent.rows),), *extent)
+        return
+    parts, end = parts_of(path), 0
+    for group in row_groups_of(path):
+        start, end = end, end + group.rows
+        overlaps = (
+            (part.commit, min(part.offset + part.rows, end) - max(part.offset, start)) for part in parts
+        )
+        commits = tuple((commit, rows) for commit, rows in overlaps if rows > 0)
+        yield Piece(lane, max(commits)[0], table, path, start, commits, *group)
 
 
 def _written_us(store: Store, piece: Piece) -> int:
     commit = Lane(store.root, piece.lane).read(piece.commit)
-    return commit.time_us if commit else 0
+    return commit.time_us if commit else int(piece.last.timestamp() * 1e6)  # its record is pruned
