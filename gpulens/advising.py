@@ -22,10 +22,10 @@ from gpulens_planner.advice.room import CpuRoom
 Row = Mapping[str, Any]
 
 _SAVINGS = {
-    "gpu_h": "GPU-hours a run",
-    "memory_gib_h": "GiB-hours of memory a run",
-    "reserved_h": "hours of reservation a run",
-    "energy_kwh": "kWh a run",
+    "gpu_h": "GPU-hours",
+    "memory_gib_h": "GiB-hours of memory",
+    "reserved_h": "hours of reservation",
+    "energy_kwh": "kWh",
     "power_budget_w": "W of power budget",
 }
 _COMPARED = ("CLUSTER", "GPU MODEL", "IN", "GPUS", "RUNS", "MEDIAN", "SLOWER", "GPU-H", "BUSY", "KWH")
@@ -57,7 +57,9 @@ def print_advice(advice: Iterable[Row]) -> None:
         saved = [f"{quantity(value, '')} {_SAVINGS[name]}" for name, value in each["saving"].items()]
         lines = {
             "Evidence": f"{counted(each['runs'], 'run')}: {', '.join(figures)}",
-            "Cost" if each["kind"] == "slower_run" else "Saving": ", ".join(saved) or "unknown",
+            "Cost" if each["kind"] == "slower_run" else "Saving": f"{', '.join(saved)} for one run"
+            if saved
+            else "unknown",
             "Method": each["method"],
         }
         print_labelled(list(lines.items()))

@@ -85,6 +85,8 @@ def print_groups(groups: pl.DataFrame, totals: pl.DataFrame, by: str) -> None:
 
 
 def _group_cells(row: Row, by: str, costs: list[str]) -> list[str]:
+    if row["unmeasured_gpu_h"] == row["allocated_gpu_h"]:  # a 0 would read as a measurement
+        row = {**row, **dict.fromkeys(("used_gpu_h", "lost_gpu_h", "idle_gpu_h", "lost_cost"))}
     return [
         _name(row[by]),
         f"{row['runs']:,}",

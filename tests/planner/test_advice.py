@@ -126,6 +126,11 @@ def test_a_limit_that_cuts_ordinary_runs_off_is_raised():
     assert (line_of(advice), advice.saving) == ("#SBATCH --time=1-06:00:00", {"gpu_h": 8})
 
 
+def test_a_kubernetes_deadline_leaves_room_for_the_wait():
+    advice = advice_on(*daily(scheduler="kubernetes", time_limit_s=DAY, wait_s=3 * HOUR))["time_limit"]
+    assert advice.change == [f"activeDeadlineSeconds: {5 * HOUR}"]
+
+
 def test_a_cap_saves_energy_only_where_runs_have_shown_it():
     unreached = advice_on(*daily(gpus=2, power_peak_w=450))["power_cap"]
     assert (unreached.evidence["cap_w"], unreached.saving) == (500, {"power_budget_w": 400})

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -41,7 +42,7 @@ def output(store, *arguments):
 def test_advice_as_text_and_json(store):
     text, result = output(store, "advice"), json.loads(output(store, "advice", HOSTILE, "--json"))
     assert "  Change    #SBATCH --mem=14G" in text
-    assert "114 GiB-hours of memory a run" in text
+    assert "114 GiB-hours of memory for one run" in text
     assert "fastest" in text
     assert "\x1b" not in text
     assert [(each["kind"], each["job"]) for each in result["advice"]] == [("less_memory", HOSTILE)]
@@ -54,6 +55,29 @@ def test_advice_as_text_and_json(store):
         == result["advice"]
     )
     assert "0 pieces of advice" in output(store, "advice", "--since", "2026-03-01T13:00")
+
+
+def test_an_imported_history_is_enough(tmp_path):
+    lines = ["JobID|JobName|User|State|Submit|Start|End|Timelimit|NNodes|AllocTRES|MaxRSS|TRESUsageInTot"]
+    for day in range(1, 5):
+        times = "|".join(f"2026-02-0{day}T{time}:00" for time in ("01:00", "02:00", f"04:0{day}"))
+        lines += [
+            f"{day}|fold|ada|COMPLETED|{times}|2-00:00:00|1|cpu=8,gres/gpu=1,mem=200G,node=1||",
+            f"{day}.0|fold||COMPLETED|{times}||1|cpu=8,gres/gpu=1,mem=200G,node=1|5G|mem=20G",
+        ]
+    (tmp_path / "sacct.txt").write_text("\n".join(lines) + "\n")
+    store = Store.create(str(tmp_path / "store"))
+    output(store, "jobs", "import", str(tmp_path / "sacct.txt"))
+    found = json.loads(output(store, "advice", "--json"))["advice"]
+    assert [each["change"][0].split()[1] for each in found] == ["--mem=27G", "--time=03:00:00"]
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_released_store_is_reported(version):
+    store = Store.open(str(Path(__file__).parents[1] / "released" / version / "store"))
+    (total,) = json.loads(output(store, "report", "--json"))["totals"]
+    assert total["allocated_gpu_h"] >= total["used_gpu_h"] + total["lost_gpu_h"] > 0
+    assert json.loads(output(store, "advice", "--json"))["advice"] == []
 
 
 def test_the_report_says_the_same_in_each_form(store):
@@ -75,6 +99,7 @@ def test_the_report_says_the_same_in_each_form(store):
     assert ["ada", "3", "3.0", "2.2", "0.5", "0.3", "0.0", "25.0%", "1.5", "6.00"] in [
         line[:10] for line in lines
     ]
+    assert ["=1+1", "1", "1.0", "-", "-", "-", "1.0"] in [line[:7] for line in lines]
     assert lines[-1][-2:] == ["drained", "100%"]
 
 

@@ -106,6 +106,18 @@ def test_a_run_across_an_edge_is_read_from_what_samples_are_left(store):
     assert first_hour() == pytest.approx((1, 0.7))
 
 
+def test_a_day_is_read_from_its_windows_or_its_hours_and_never_both(store):
+    seconds = range(-2 * DAY, 4 * DAY, HOUR)
+    hour = {"cluster": "lab", "run_id": "r", "sampled_s": HOUR, "utilization_sampled_s": HOUR}
+    rolled_up = [
+        hour | {"ts": at(second), "utilization_pct": 50, "energy_used_j": 3.6e6} for second in seconds
+    ]
+    windows = features(seconds, run_id="r", sampled_s=HOUR, wait_pct=50, energy_used_j=3.6e6)
+    commit(store, features=windows, gpu_hourly=table("gpu_hourly", rolled_up))
+    (row,) = by_user(store, [watched(-2 * DAY, 6 * DAY, run_id="r")], hours(-24.5, 72)).values()
+    assert (parts(row), row["energy_kwh"]) == ([96.5, 48.25, 0, 48.25, 0], pytest.approx(96.5))
+
+
 def test_an_unfinished_run_counts_as_far_as_it_is_known_to_have_got(store):
     unfinished = {"end": None, "state": "running"}
     commit(store, features=features(range(0, 2 * HOUR, 600), run_id="r", sampled_s=600, wait_pct=25))

@@ -49,6 +49,7 @@ class Run(NamedTuple):
     state: str | None
     start: datetime
     end: datetime | None
+    wait_s: float | None
     run_s: float
     time_limit_s: float | None
     node_count: int | None
@@ -77,6 +78,11 @@ class Run(NamedTuple):
     @property
     def hours(self) -> float:
         return self.run_s / 3600
+
+    @property
+    def limited_s(self) -> float:
+        """What counts against its time limit. A Kubernetes deadline runs while pods are pending, too."""
+        return self.run_s + ((self.wait_s or 0) if self.scheduler == "kubernetes" else 0)
 
     @property
     def gpus_per_node(self) -> int:

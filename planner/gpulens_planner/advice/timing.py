@@ -30,9 +30,9 @@ def time_limit(history: History) -> Advice | None:
 
 
 def _shorter(history: History, runs: list[Run], limit_s: float) -> Advice | None:
-    longest_s = history.most(lambda run: run.run_s)
+    longest_s = history.most(lambda run: run.limited_s)
     # The further the runs are apart, the further the next may lie beyond them.
-    spread_s = longest_s - median(run.run_s for run in runs)
+    spread_s = longest_s - median(run.limited_s for run in runs)
     advised_s = _round_limit(max(_HEADROOM * longest_s, longest_s + spread_s))
     if advised_s > _WORTH_CUTTING * limit_s:
         return None
@@ -56,8 +56,8 @@ def _longer(history: History, limit_s: float) -> Advice | None:
     # A job that mostly runs into its limit is a chain of checkpoints, and means to.
     if not killed or not runs or 2 * len(killed) >= len(recent):
         return None
-    longest_s = history.most(lambda run: run.run_s)
-    finished_s = max(run.run_s for run in runs)
+    longest_s = history.most(lambda run: run.limited_s)
+    finished_s = max(run.limited_s for run in runs)
     # If those that finish come nowhere near the limit, the others hung, and more time would be more waste.
     if finished_s < _WORTH_CUTTING * limit_s:
         return None
