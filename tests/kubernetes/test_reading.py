@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpulens_core.settings import Settings
-from gpulens_core.settings.kubernetes import SERVER_RUN_PREFIX, KubernetesSettings
+from gpulens_core.settings.kubernetes import KubernetesSettings
 from gpulens_producers.collectors.system import System
 from gpulens_producers.kubernetes import cgroups, dra
 from gpulens_producers.kubernetes.capacity import Node, capacity_of, offer_of
@@ -21,7 +21,7 @@ from gpulens_producers.kubernetes.members import member_of
 from gpulens_producers.kubernetes.objects import Pod, PodSpec
 from gpulens_producers.kubernetes.survey import is_present
 from gpulens_producers.kubernetes.workloads import identify
-from support.manifests import absent, container, pod
+from support.manifests import container
 
 SETTINGS = KubernetesSettings()
 UID, CONTAINER = "83a0c3bc-63ed-4b94-85bc-e5bd124c72f2", "e71fcd88" * 8
@@ -143,21 +143,6 @@ def test_a_real_node_and_pod(corpus):
     assert (run.job_id, run.namespace, run.account) == ("RunaiJob/job-969475a25a51", "runai-p1", "p1")
     assert run.user
     assert (member.node, member.start) == (node.node, 1674126257 * 10**6)
-
-
-def test_a_replica_with_a_readiness_probe_is_marked_as_a_server():
-    def is_server(kind, **probe):
-        spec, labels = {"containers": [container(1) | probe]}, {"pod-template-hash": "5d"}
-        made = pod(owner=absent("apps/v1", kind, "chat-5d"), spec=spec, labels=labels, uid=UID)
-        member = member_of(msgspec.convert(made, Pod), SETTINGS)
-        return identify(member.metadata, member.demand, pytest.fail, SETTINGS).run_id.startswith(
-            SERVER_RUN_PREFIX
-        )
-
-    probe = {"httpGet": {"port": 80}}
-    assert is_server("ReplicaSet", readinessProbe=probe)
-    assert not is_server("ReplicaSet", livenessProbe=probe)
-    assert not is_server("PyTorchJob", readinessProbe=probe)
 
 
 def test_a_users_own_pod_is_no_node(monkeypatch, tmp_path):

@@ -7,9 +7,6 @@ import msgspec
 from gpulens_core.settings.model import Section
 from gpulens_core.wire import Name
 
-# How the run id of a server's replica begins. Its GPU waits for requests, whatever the workload is called.
-SERVER_RUN_PREFIX = "server-"
-
 
 class KubernetesSettings(Section, frozen=True):
     # Without a server, these three are those of the pod's own service account.

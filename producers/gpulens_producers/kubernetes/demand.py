@@ -26,7 +26,6 @@ class Demand(NamedTuple):
     gpus: tuple[tuple[str, int], ...] = ()  # each resource's name and count
     has_claims: bool = False  # it asks for devices through DRA, which may be GPUs
     gpu_model: str | None = None
-    takes_requests: bool = False  # a readiness probe says when to send it some
 
     @property
     def gpu_count(self) -> int:
@@ -75,10 +74,7 @@ def demand_of(spec: PodSpec, patterns: tuple[str, ...]) -> Demand:
     gpus = gpu_counts(asked, patterns)
     profiles = (name.partition("/mig-")[2].removesuffix(".shared") for name, _ in gpus)
     model = next(filter(None, profiles), None) or model_in(spec.node_selector or {})
-    probed = any(container.readiness_probe is not None for container in spec.containers)
-    return Demand(
-        asked.get("cpu", 0.0), asked.get("memory", 0.0), gpus, bool(spec.resource_claims), model, probed
-    )
+    return Demand(asked.get("cpu", 0.0), asked.get("memory", 0.0), gpus, bool(spec.resource_claims), model)
 
 
 def model_in(labels: Mapping[str, str]) -> str | None:

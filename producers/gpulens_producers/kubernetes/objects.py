@@ -46,7 +46,6 @@ class Resources(Fields, frozen=True):
 class Container(Fields, frozen=True):
     resources: Resources = Resources()
     restart_policy: str | None = None
-    readiness_probe: Fields | None = None
 
 
 class Named(Fields, frozen=True):

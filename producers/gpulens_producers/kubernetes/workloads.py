@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gpulens_core.kubernetes_api import Resource
 from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_core.scheduling import SchedulerJob, kubernetes_run_id
-from gpulens_core.settings.kubernetes import SERVER_RUN_PREFIX, KubernetesSettings
+from gpulens_core.settings.kubernetes import KubernetesSettings
 from gpulens_producers.kubernetes.demand import Demand
 from gpulens_producers.kubernetes.objects import Metadata, Owner
 
@@ -25,7 +25,6 @@ _ONE_RUN = frozenset({"JobSet", "MPIJob", "RayJob", "Pod"})
 # The GPUs of a run are compared with each other, so pods that do not work in step must be runs of their own.
 _REPLICAS = frozenset({"ReplicaSet", "ReplicationController", "DaemonSet"})
 _POD_BY_POD = frozenset({"LeaderWorkerSet", "Notebook", "Workflow", "SparkApplication"})
-_SERVERS = ("Deployment/", "Rollout/", "StatefulSet/")
 INDEPENDENT = "gpulens/independent"
 # A ReplicaSet is called after its owner and this label, so it need not be read.
 _HASH_LABELS = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
@@ -71,10 +70,9 @@ def identify(pod: Metadata, demand: Demand, read: ReadOwner, settings: Kubernete
             job_id, name = f"{kind}/{group}", group
     if _first(sources, [INDEPENDENT]) == "true":
         uid = pod.uid
-    is_server = uid == pod.uid and demand.takes_requests and job_id.startswith(_SERVERS)
     return SchedulerJob(
         scheduler="kubernetes",
-        run_id=(SERVER_RUN_PREFIX if is_server else "") + kubernetes_run_id(uid),
+        run_id=kubernetes_run_id(uid),
         job_id=job_id[:MAX_LABEL_CHARS],
         job=_first(sources, settings.job_keys) or name[:MAX_LABEL_CHARS],
         user=_first(sources, settings.user_keys),
