@@ -1,4 +1,5 @@
 import random
+import time
 
 import pytest
 
@@ -77,6 +78,11 @@ def test_a_job_has_no_start_while_it_waits_and_no_end_while_it_runs():
         ("suspended", True, False),
         ("out_of_memory", True, True),
     ]
+
+
+def test_a_completing_job_whose_end_lies_ahead_was_requeued():
+    ends = ["NONE", str(int(time.time()) + 3600), "1700009999"]
+    assert [job(State="COMPLETING", EndTime=end).is_between_runs for end in ends] == [True, True, False]
 
 
 def test_whatever_slurm_prints_makes_a_roster_that_can_be_read():

@@ -110,6 +110,23 @@ def test_jobs_have_the_devices_that_slurm_lets_them_open_for_a_few_requests_at_t
     assert slurm.requests() - before == Counter(JOB_INFO_SINGLE=7, PARTITION_INFO=4, NODE_INFO=3)
 
 
+def test_a_requeued_job_is_a_new_run_and_never_changes_the_start_of_the_old(slurm):
+    survey = open_survey(settings_of(slurm))
+    job_id = slurm.submit("sleep 600", "--time=5")
+    slurm.wait_for(job_id, "RUNNING")
+    seen = []
+
+    def has_new_run():
+        seen.extend(job for job in survey().jobs if job.job_id == str(job_id))
+        return seen[-1].run_id != seen[0].run_id
+
+    has_new_run()
+    eventually(lambda: time.time() > seen[0].start / 1e6 + 1)  # Slurm counts in whole seconds
+    slurm.run("scontrol", "requeue", job_id)
+    eventually(has_new_run)
+    assert (set(seen[:-1]), seen[-1].state) == ({seen[0]}, "queued")
+
+
 def test_an_allocation_in_which_nothing_runs_has_its_owner_until_it_ends(slurm):
     scheduler = open_local(settings_of(slurm, recheck_s=0.2), System(), slurm.node)
     slurm.allocate("-J", "shell", "--gres=gpu:1")

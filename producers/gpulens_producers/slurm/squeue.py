@@ -1,5 +1,6 @@
 """The jobs that slurmctld remembers."""
 
+import time
 from typing import NamedTuple
 
 from gpulens_core.records import MAX_LABEL_CHARS, YEAR_2200_US
@@ -32,6 +33,7 @@ _STATES = {
     **dict.fromkeys(("SUSPENDED", "STOPPED"), SUSPENDED),
 }
 _NOTHING = ("", "(null)", "N/A", "None", "none")
+_SKEW_S = 30  # under the shortest time limit
 MAX_COUNT = 2**31 - 1
 
 
@@ -43,6 +45,7 @@ class Listed(NamedTuple):
     whole_name: str
     gpus_per_node: int  # 0 where it did not say
     may_hold_gpus: bool
+    is_between_runs: bool = False  # requeued: it still has the last run's id, but no longer its times
 
 
 def list_jobs(client: SlurmClient, *filters: str) -> list[Listed]:
@@ -71,11 +74,10 @@ def parse_job(row: Row) -> Listed | None:
     raw_id, submitted = number(row["JobID"]), _micros(row["SubmitTime"])
     if raw_id is None or submitted is None:
         return None
-    state, nodes = _STATES.get(row["State"], label(row["State"].lower())), parse_hostlist(row["NodeList"])
+    nodes, is_between_runs = parse_hostlist(row["NodeList"]), _is_between_runs(row)
+    state = QUEUED if is_between_runs else _STATES.get(row["State"], label(row["State"].lower()))
     # A waiting job has an expected start, one cancelled in the queue its end, and a running one its limit.
     start = _micros(row["StartTime"]) if state != QUEUED and (nodes or state in UNFINISHED) else None
-    if state in UNFINISHED and start is None:  # requeued, while its last run is cleaned up
-        state = QUEUED
     tres = parse_tres(row["tres-alloc"])
     node_count = min(int(tres.get("node", 0)), MAX_COUNT) or len(nodes) or None
     gpus, model = _gpus(row, tres, node_count or 1)
@@ -105,7 +107,15 @@ def parse_job(row: Row) -> Listed | None:
     asks = any(gres.name in GPU_RESOURCES for field in _REQUESTS for gres in parse_gres(row[field]))
     # A job that has a node to itself is given its GPUs unasked.
     may_hold_gpus = gpus > 0 or asks or row["OverSubscribe"] == "NO"
-    return Listed(job, raw_id, row["Name"], gpus_of_gres(row["tres-per-node"])[0], may_hold_gpus)
+    return Listed(
+        job, raw_id, row["Name"], gpus_of_gres(row["tres-per-node"])[0], may_hold_gpus, is_between_runs
+    )
+
+
+def _is_between_runs(row: Row) -> bool:
+    """COMPLETING hides whether a job has ended or was requeued, in which case its end lies ahead."""
+    end = _micros(row["EndTime"])
+    return row["State"] == "COMPLETING" and (end is None or end / 1e6 > time.time() + _SKEW_S)
 
 
 def _gpus(row: Row, tres: dict[str, float], nodes: int) -> tuple[int, str | None]:

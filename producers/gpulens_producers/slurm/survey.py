@@ -15,4 +15,9 @@ def is_present(settings: Settings) -> bool:
 
 def open_survey(settings: Settings) -> Callable[[], Survey]:
     client = SlurmClient(settings.slurm)
-    return lambda: Survey([listed.job for listed in list_jobs(client)], list_nodes(client))
+
+    def survey() -> Survey:
+        jobs = [listed.job for listed in list_jobs(client) if not listed.is_between_runs]
+        return Survey(jobs, list_nodes(client))
+
+    return survey
