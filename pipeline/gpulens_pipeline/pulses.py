@@ -44,6 +44,7 @@ def pulses_of(features: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
     rows = features.lazy().filter(pl.col("work").is_not_null(), taken, pl.col("mig_enabled").ne_missing(1))
     rows = rows.with_columns(
         window=pl.col("window") % EPOCH_MS,
+        sampled_s="pulse_s",  # longer than a window only where samples are, which sets a gang's moments
         braked=pl.any_horizontal(rule.when for rule in brakes).fill_null(False),
         own_loss_pct=pl.max_horizontal(pl.when(rule.when).then(rule.lost_share) for rule in brakes) * 100,
     )

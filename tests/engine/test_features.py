@@ -13,7 +13,7 @@ def last(**tables):
     return diagnose(**tables)[0].sort("ts", "gpu").row(-1, named=True)
 
 
-@pytest.mark.parametrize("interval", [0.01, 1, 2, 10, 15, 60])
+@pytest.mark.parametrize("interval", [0.01, 1, 3, 7, 10, 15, 60])
 def test_windows_stand_for_the_time_sampled_at_any_interval(interval):
     features, _ = diagnose(gpu_samples=trace(600, interval, power_w=100))
     assert features["sampled_s"].sum() == pytest.approx(600, abs=max(interval, 1))

@@ -20,8 +20,12 @@ def add_sampling(history: History, window_s: int) -> None:
     interval = pl.col("interval_s")
     # A lone sample stands for the time since the last one, unless that was a hole in a faster series.
     lone = pl.min_horizontal(interval.fill_null(1), before("interval_s"), LONGEST_INTERVAL_S)
-    history.add(sampled_s=pl.when(moments > 1).then((moments * interval).clip(0, window_s)).otherwise(lone))
+    # At an interval that does not divide the window, some windows stand for more than their length.
+    spanned = (pl.col("last_ms") - pl.col("first_ms") + pl.min_horizontal(inside, since_last)) / 1000
+    several = pl.min_horizontal(moments * interval, spanned.clip(window_s))
+    history.add(sampled_s=pl.when(moments > 1).then(several).otherwise(lone))
     history.add(
+        pulse_s=pl.when(moments > 1).then(pl.col("sampled_s").clip(0, window_s)).otherwise("sampled_s"),
         ts=wall_time(pl.col("window")),
         sampled_pct=(pl.col("sampled_s") / window_s * 100).clip(0, 100),
         energy_used_j=pl.col("power_w") * pl.col("sampled_s"),
