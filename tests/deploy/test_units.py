@@ -1,5 +1,6 @@
 """The systemd units and their example settings."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.deployed import settings_of
+from support.slurm import Slurm
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 PARTS = ("agent", "poller", "pipeline", "alerts", "dashboard")
@@ -52,6 +54,15 @@ def test_only_the_stores_writers_may_write_it():
 def test_hardening_does_not_blind_the_agent():
     assert not BLINDING & unit("agent").keys()
     assert "CAP_SYSLOG" in unit("agent")["CapabilityBoundingSet"].split()
+
+
+def test_slurmd_lists_its_gpus_with_only_the_agents_capabilities(tmp_path):
+    names = unit("agent")["CapabilityBoundingSet"].replace("CAP_", "+").lower().split()
+    confined = ["setpriv", "--no-new-privs", "--groups=0", f"--bounding-set=-all,{','.join(names)}"]
+    with Slurm(tmp_path, gpus=1, slurmd=False) as slurm:
+        command = [*confined, "slurmd", "-G", "-N", slurm.node]
+        done = subprocess.run(command, env=os.environ | slurm.env, capture_output=True, text=True)
+    assert "nvidia0" in done.stderr
 
 
 def test_systemd_finds_no_fault(tmp_path):

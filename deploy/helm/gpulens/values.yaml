@@ -69,6 +69,7 @@ poller:
   enabled: true
   resources:
     requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 1Gi}
 
 pipeline:
   enabled: true
