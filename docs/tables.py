@@ -39,6 +39,7 @@ latest.
 | `job`, `user`, `namespace` | The owner. Of several tenants, the one with most memory |
 | `run_id` | One run of a job. Names recur, so join on this |
 | `other_jobs` | The GPU's other tenants |
+| `command` | Under a scheduler, which gives `job` its name: the program that the owner runs on the GPU |
 | `cgroup` | The job's cgroup |
 | `simulated` | Made by the simulator |
 | `late` | The sample came after its window had closed, and is in no feature |

@@ -30,6 +30,7 @@ class Subject(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     user: Label | None = None
     namespace: Label | None = None
     other_jobs: Label | None = None
+    command: Label | None = None  # beside `job`, where there is a scheduler
 
 
 class Sample(NamedTuple):

@@ -15,7 +15,7 @@ _TEXT = pl.String()
 GPU_LABELS = ("gpu", "gpu_uuid", "gpu_model", "pci_bus_id", "parent_uuid")
 OWNER_LABELS = ("job", "run_id", "user", "namespace")
 LABELS = {
-    "gpu_samples": (*GPU_LABELS, *OWNER_LABELS, "other_jobs"),
+    "gpu_samples": (*GPU_LABELS, *OWNER_LABELS, "other_jobs", "command"),
     "host_samples": (),
     "cgroup_samples": ("cgroup", *OWNER_LABELS),
     "events": ("gpu", "gpu_uuid", "pci_bus_id", "cgroup", *OWNER_LABELS),

@@ -7,7 +7,7 @@ import polars as pl
 from gpulens_core.feature_columns import WINDOWED_GPU_METRICS
 from gpulens_core.metrics import METRICS
 from gpulens_core.metrics.clock_reasons import ClockReason
-from gpulens_core.tables import GPU_LABELS, OWNER_LABELS, SCHEMAS, conform
+from gpulens_core.tables import LABELS, SCHEMAS, conform
 from gpulens_pipeline.batch import GPU_KEY, NODE, changes, empty_columns, rows_at
 from gpulens_pipeline.stage import Frames
 
@@ -17,7 +17,6 @@ NO_GPU = "-"
 LOADED_PCT = 50  # clocks and power mean little below this load
 BURST_PCT, PAUSE_PCT = 40, 20  # a burst follows a pause, so noise around one level is none
 
-_LABELS = (*GPU_LABELS, *OWNER_LABELS, "other_jobs")
 _REASONS = {
     "throttled_hw_thermal_pct": ClockReason.HW_THERMAL_SLOWDOWN,
     "throttled_power_cap_pct": ClockReason.SW_POWER_CAP,
@@ -64,7 +63,7 @@ def _gpu_aggregates() -> dict[str, pl.Expr]:
             for m in WINDOWED_GPU_METRICS
         }
         | {name: pl.col(name).mean() for name in _per_sample()}
-        | {name: pl.col(name).last(ignore_nulls=True) for name in _LABELS}
+        | {name: pl.col(name).last(ignore_nulls=True) for name in LABELS["gpu_samples"]}
         | {
             "temperature_max_c": pl.col("temperature_c").max(),
             "temperature_min_c": pl.col("temperature_c").min(),

@@ -165,3 +165,13 @@ def test_every_job_has_a_row_from_its_whole_cgroup_and_the_pods_of_a_run_add_up(
     names = ("cpu_used_cores", "io_read_bytes_per_s", "io_pressure_pct")
     figures = {subject.job: [round(values[name]) for name in names] for subject, values in rows.items()}
     assert figures == {"train": [3, 30, 20], "copy": [3, 30, 30]}
+
+
+def test_a_gpu_names_the_command_that_its_owner_runs_there(scheduler, fake):
+    scheduler.give("chat", "GPU-0", "GPU-1")
+    scheduler.run(10, "chat")
+    fake.process(11, "vllm serve", cgroup="0::/jobs/chat/step")
+    fake.process(99, "nvidia-cuda-mps-server")
+    gpus = gpu(0, 10, 11, 99), gpu(1)
+    scheduler.see(*gpus)
+    assert [sample.subject.command for sample in scheduler.owners.samples(gpus, NOW_US)] == ["vllm", None]

@@ -159,6 +159,7 @@ def test_bursts_with_a_known_cause_are_not():
         pytest.param(gpu(0), id="idle"),
         pytest.param(gpu(36 + noise(7)), id="steady and light"),
         pytest.param(gpu(BURSTS, job="vllm"), id="serving"),
+        pytest.param(gpu(BURSTS, job="chat", command="vllm"), id="serving under a scheduler"),
         pytest.param(gpu(during(0, 70, BURSTS, 0)), id="a short test"),
         pytest.param(gpu(during(0, 60, BURSTS, 100)), id="warm-up"),
         pytest.param(gpu(100 - BURSTS), id="short pauses"),

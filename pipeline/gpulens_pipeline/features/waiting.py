@@ -27,7 +27,8 @@ _HOST_FIGURES = [name for name in FEATURE_DOCS if name.startswith(("host_", "job
 
 def add_waiting(history: History, settings: DetectorSettings) -> None:
     names = "|".join(re.escape(name) for name in settings.starvation.serving_names if name)
-    serving = pl.col("job").str.contains(f"(?i)(^|[^a-z])({names})([^a-z]|$)") if names else pl.lit(False)
+    named = pl.concat_str("job", "command", separator=" ", ignore_nulls=True)
+    serving = named.str.contains(f"(?i)(^|[^a-z])({names})([^a-z]|$)") if names else pl.lit(False)
     history.add(wait_pct=100 - pl.col("activity_pct"), serving=serving.fill_null(False))
     for layer in LAYERS:
         if history.has(*_HOST_FIGURES, f"{layer}_n"):

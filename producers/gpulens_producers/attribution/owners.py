@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from gpulens_core.records import Sample
 from gpulens_core.scheduling import SchedulerJob
 from gpulens_producers.attribution.allocations import Allocation, LocalScheduler
@@ -48,5 +50,17 @@ class Owners:
             # An exporter's labels outlive their jobs, and give other ids than the scheduler would later.
             if gpu.labelled_owners and not subject.run_id and not self.scheduled:
                 subject, values = attribute(gpu, {}, gpu.labelled_owners)
+            if self.scheduled:
+                subject = replace(subject, command=self._command_on(gpu, subject.run_id))
             samples.append(Sample(now_us, subject, values))
         return samples
+
+    def _command_on(self, gpu: GpuReading, run_id: str | None) -> str | None:
+        """What the run's largest process there is called. A job named "chat" may be an inference server."""
+        commands = self.commands.jobs
+        own = [
+            process
+            for process in gpu.processes or ()
+            if process.pid in commands and (job := self.jobs.get(process.pid)) and job.owner.run_id == run_id
+        ]
+        return commands[max(own, key=lambda each: each.memory_bytes or 0).pid].owner.job if own else None
