@@ -21,7 +21,8 @@ demo: $(INSTALLED)
 	$(BIN)/gpulens up --demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	PATH="$(CURDIR)/.cache/kubernetes/bin:$$PATH" \
+		$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
