@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from gpulens_core.errors import UserError
-from gpulens_core.job_rows import durations, job_id, said_columns
+from gpulens_core.job_rows import accounted_cores, durations, job_id, said_columns
 from gpulens_core.scheduling import ENDED, QUEUED, RUNNING, SUSPENDED
 from gpulens_core.store.commit import Import
 from gpulens_core.store.layout import Store
@@ -48,7 +48,9 @@ def import_records(
         job = record.job
         home = homes.get(job.run_id) or homes.get((job.job_id, job.submitted))
         row = _row(record, cluster or home or default or record.cluster or "default")
-        name = row["id"] if row["id"] in known or row["id"] in rows else aliases.get(_alias(row), row["id"])
+        name: str = row["id"]
+        if name not in known and name not in rows:
+            name = aliases.get(_alias(row), name)
         aliases.setdefault(_alias(row), name)
         rows[name] = merged(old, row) if (old := rows.get(name) or known.get(name)) else row
     changed = [row for name, row in rows.items() if row != before.get(name)]
@@ -88,13 +90,13 @@ def _with_gpu_time(row: Row) -> Row:
 
 def _row(record: Record, cluster: str) -> Row:
     job = record.job
-    row = {"id": job_id(cluster, job.run_id), "cluster": cluster, "imported": True, "simulated": False}
+    row: Row = {"id": job_id(cluster, job.run_id), "cluster": cluster, "imported": True, "simulated": False}
     row |= {"nodes": []} | said_columns(job)
     row |= durations(row, job.end)
     if "start" in row and record.elapsed_s is not None:
         row["run_s"] = float(record.elapsed_s)
-    if job.cpu_time_s and job.end and row.get("run_s"):  # only the steps that have ended are counted
-        row["cpu_used_cores"] = round(job.cpu_time_s / row["run_s"], 3)
+    if cores := accounted_cores(job, row.get("run_s")):
+        row["cpu_used_cores"] = cores
     return _with_gpu_time(row)
 
 

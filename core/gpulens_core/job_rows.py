@@ -37,6 +37,11 @@ def durations(row: dict[str, Any], until_us: int | None) -> dict[str, float]:
     return found
 
 
+def accounted_cores(job: SchedulerJob, run_s: float | None) -> float | None:
+    """Accounting counts only the steps that have ended, so a running job's figure means little."""
+    return round(job.cpu_time_s / run_s, 3) if job.cpu_time_s and job.end and run_s else None
+
+
 def whole(amount: float | None) -> int | None:
     """For a column of 64-bit integers."""
     return None if amount is None else min(round(amount), 2**62)

@@ -35,8 +35,8 @@ def poller(
     settings = load_settings(config, flags | {"monitoring.listen": metrics})
     if not (name := scheduler_of(settings)):
         raise UserError(
-            "There is no scheduler to ask. Run this where squeue works, or in a pod, or name one: "
-            "--scheduler slurm, or --scheduler kubernetes. See docs/jobs.md."
+            "No scheduler was found here. Run this where squeue works, or name one: --scheduler slurm, "
+            "or --scheduler kubernetes. See docs/jobs.md."
         )
     survey = open_survey(name, settings)
     with closing(KafkaTransport(settings.kafka)) as transport, serve(settings.monitoring):

@@ -83,7 +83,7 @@ def test_a_refresh_rewrites_no_queued_job_and_repacks_no_ended_one():
     assert books.written == 1200
     assert books.state["jobs.ended"].equals(before)
     assert books.state["jobs.queued"].height == 3
-    assert books.state["jobs.running"].estimated_size() < 200
+    assert books.state["jobs.running"].is_empty()
     books.step(320, usage(0, 5, "e300"))
     assert books.get("state", "gpu_time_s", run_id="e300") == ("completed", 5)
 

@@ -4,13 +4,14 @@ import gzip
 import json
 import random
 from datetime import UTC
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from gpulens_core.errors import UserError
 from gpulens_core.scheduling import SchedulerJob
-from gpulens_producers.slurm.sacct import read_sacct
+from gpulens_producers.slurm.sacct import COMMAND, read_sacct
 
 GIB, NOON = 2**30, 1_772_366_400
 JOB = {
@@ -135,3 +136,8 @@ def test_json_of_old_and_new_versions(read, wrapped):
 def test_what_cannot_be_read_says_why_and_how_to_make_a_better_file(read, content, reason):
     with pytest.raises(UserError, match=f"(?s){reason}.*sacct -a -D -P"):
         read(content)
+
+
+def test_the_manual_gives_the_command_that_messages_do():
+    manual = (Path(__file__).parents[2] / "docs/jobs.md").read_text(encoding="utf-8")
+    assert COMMAND in manual.replace("\\\n  ", "")

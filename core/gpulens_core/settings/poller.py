@@ -8,5 +8,5 @@ from gpulens_core.settings.model import Section
 
 
 class PollerSettings(Section, frozen=True):
-    # Slurm forgets an ended job after 300 s (MinJobAge).
-    interval_s: Annotated[float, msgspec.Meta(ge=0.1, le=240)] = 30.0
+    # Slurm soon forgets an ended job (MinJobAge), and Kubernetes the changes since the last look.
+    interval_s: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 30.0

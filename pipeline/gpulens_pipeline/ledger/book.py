@@ -1,13 +1,9 @@
-"""Keeps every run that may yet change, and chooses when to write its row.
-
-Only running jobs are kept as objects and looked over. The many queued and ended ones are shelved.
-"""
+"""Keeps every run that may yet change, and chooses when to write its row."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
-import polars as pl
 
 from gpulens_core.job_rows import job_id
 from gpulens_core.settings.pipeline import PipelineSettings
@@ -18,14 +14,13 @@ from gpulens_pipeline.ledger.measured import OnGpus, host_sum
 from gpulens_pipeline.ledger.row import job_row
 from gpulens_pipeline.ledger.shelf import Shelf
 from gpulens_pipeline.stage import Frames
-from gpulens_pipeline.summary import Summary
+from gpulens_pipeline.summary import Summary, from_frame, to_frame
 
 # A node that was cut off may yet bring more of a job from its spool.
 _KEEP_ENDED_US = 86_400 * SECOND
 
 
 class _Saved(msgspec.Struct):
-    running: dict[str, Job] = {}
     charged: dict[str, dict[str, Charge]] = {}  # by open finding and run
     complete_us: dict[str, dict[str, int]] = {}  # by cluster and scheduler
     read_to_us: int = 0  # the watermark of the last summary
@@ -35,20 +30,17 @@ class Ledger:
     def __init__(self, timing: PipelineSettings, state: Frames, upgraded: Iterable[Job] = ()) -> None:
         self._job_end_us = timing.job_end_s * SECOND
         self._give_up_us = timing.forget_silent_s * SECOND
-        saved = state.get("jobs.running")
-        self._saved = _Saved() if saved is None else msgspec.msgpack.decode(saved.item(), type=_Saved)
-        self._running = self._saved.running
+        self._saved = from_frame(state.get("jobs"), _Saved)
+        self._running = Shelf(state.get("jobs.running"), at_hand=True)
         self._queued, self._ended = Shelf(state.get("jobs.queued")), Shelf(state.get("jobs.ended"))
         self._due: dict[str, Job] = {}
         for job in upgraded:
             self._file(job)
 
     def state(self) -> Frames:
-        running = pl.DataFrame({"msgpack": [msgspec.msgpack.encode(self._saved)]})
-        return {
-            "jobs.running": running,
-            "jobs.queued": self._queued.state(),
-            "jobs.ended": self._ended.state(),
+        shelves = {"running": self._running, "queued": self._queued, "ended": self._ended}
+        return {"jobs": to_frame(self._saved)} | {
+            f"jobs.{name}": each.state() for name, each in shelves.items()
         }
 
     @property
@@ -79,11 +71,8 @@ class Ledger:
                 self._lives(job, now_us)
         if summary.node_stopped:
             stopped = {clock.node for clock in summary.clocks if not clock.live}
-            for job in self._running.values():
-                if job.unwritten and not stopped.isdisjoint(
-                    [*job.hosts, *(job.gpus.seen if job.gpus else ())]
-                ):
-                    self._write(job)
+            for job in [job for job in self._running if job.unwritten and not stopped.isdisjoint(job.nodes)]:
+                self._changed(self._open(job.cluster, job.run_id), at_once=True)
 
     def charge(self, finding: Mapping[str, Any], charges: dict[str, Charge]) -> None:
         """`charges` are by run id, and replace the finding's earlier ones."""
@@ -103,8 +92,8 @@ class Ledger:
         """A job has ended once every partition has been read well past its last sign of life."""
         quiet_us, given_up_us = horizon_us - self._job_end_us, horizon_us - self._give_up_us
         quiet = [
-            self._running.pop(name)
-            for name, job in [each for each in self._running.items() if each[1].heard_us < quiet_us]
+            self._open(job.cluster, job.run_id)
+            for job in [job for job in self._running if job.heard_us < quiet_us]
             if job.heard_us < given_up_us or not job.is_held_open()
         ]
         for job in (*quiet, *self._queued.take_older(given_up_us)):
@@ -122,7 +111,7 @@ class Ledger:
             self._lose(cluster, run_id, last_us)
         if any(ts > complete_us.get(scheduler, 0) for scheduler, ts in hearsay.complete.items()):
             complete_us |= {name: max(ts, complete_us.get(name, 0)) for name, ts in hearsay.complete.items()}
-            unfinished = (job for jobs in (self._running.values(), self._queued) for job in jobs)
+            unfinished = (job for jobs in (self._running, self._queued) for job in jobs)
             for job in [job for job in unfinished if job.cluster == cluster and self._is_unlisted(job)]:
                 self._lose(cluster, job.run_id, job.listed.ts if job.listed else 0)
 
@@ -164,7 +153,7 @@ class Ledger:
     def _open(self, cluster: str, run_id: str) -> Job:
         """The job, out of its place until it is filed."""
         name = job_id(cluster, run_id)
-        found = self._running.pop(name, None) or self._queued.take(name) or self._ended.take(name)
+        found = self._running.take(name) or self._queued.take(name) or self._ended.take(name)
         return found or Job(cluster, run_id, heard_us=self._saved.read_to_us)
 
     def _lives(self, job: Job, now_us: int, *, at_once: bool = False) -> None:
@@ -189,4 +178,4 @@ class Ledger:
         elif job.is_held_open() and job.word and job.word.queued and not job.sampled:
             self._queued.put(job)
         else:
-            self._running[job.id] = job
+            self._running.put(job)

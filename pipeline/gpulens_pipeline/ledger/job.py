@@ -42,6 +42,11 @@ class Job(msgspec.Struct, omit_defaults=True):
         return bool(self.listed or self.local or self.gpus)
 
     @property
+    def nodes(self) -> set[str]:
+        """Those on which it was sampled."""
+        return {*self.hosts, *(self.gpus.seen if self.gpus else ())}
+
+    @property
     def gpu_time_s(self) -> float:
         return self.gpus.total.gpu_time_s if self.gpus else 0
 

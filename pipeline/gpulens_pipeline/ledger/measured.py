@@ -1,5 +1,7 @@
 """A run's usage, added up over time and nodes."""
 
+import zlib
+from collections.abc import Iterable
 from operator import add
 from typing import Self
 
@@ -20,8 +22,8 @@ _PEAKS = (
 
 class OnGpus(msgspec.Struct, array_like=True):
     total: Usage
-    seen: dict[str, set[str]] = {}  # by node
-    used: dict[str, set[str]] = {}
+    seen: dict[str, set[int]] = {}  # by node, as `marks`
+    used: dict[str, set[int]] = {}
 
     @classmethod
     def of(cls, usage: Usage) -> Self:
@@ -41,9 +43,14 @@ class OnGpus(msgspec.Struct, array_like=True):
         self._note_gpus(usage)
 
     def _note_gpus(self, usage: Usage) -> None:
-        self.seen.setdefault(usage.node, set()).update(usage.gpus)
+        self.seen.setdefault(usage.node, set()).update(marks(usage.gpus))
         if usage.gpus_used is not None:  # an earlier release did not say
-            self.used.setdefault(usage.node, set()).update(usage.gpus_used)
+            self.used.setdefault(usage.node, set()).update(marks(usage.gpus_used))
+
+
+def marks(gpus: Iterable[str]) -> set[int]:
+    """They tell a node's GPUs apart. UUIDs would be most of the saved state."""
+    return set(map(zlib.crc32, map(str.encode, gpus)))
 
 
 def host_sum(one: HostUsage | None, other: HostUsage) -> HostUsage:

@@ -3,7 +3,7 @@
 import msgspec
 
 from gpulens_pipeline.ledger.job import Job
-from gpulens_pipeline.ledger.measured import OnGpus
+from gpulens_pipeline.ledger.measured import OnGpus, marks
 from gpulens_pipeline.usage import Usage
 
 
@@ -19,7 +19,7 @@ class SavedJob(msgspec.Struct):
         return Job(
             self.total.cluster,
             self.total.run_id,
-            gpus=OnGpus(self.total, self.gpus_by_node),
+            gpus=OnGpus(self.total, {node: marks(gpus) for node, gpus in self.gpus_by_node.items()}),
             heard_us=self.heard_us,
             quiet=self.ended,
             unwritten=self.written_s != self.total.gpu_time_s,

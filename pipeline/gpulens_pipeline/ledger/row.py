@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from gpulens_core.job_rows import durations, said_columns, whole
+from gpulens_core.job_rows import accounted_cores, durations, said_columns, whole
 from gpulens_core.scheduling import ENDED, QUEUED, RUNNING
 from gpulens_pipeline.ledger.bottleneck import bottleneck_of
 from gpulens_pipeline.ledger.job import Job
@@ -16,17 +16,19 @@ Row = dict[str, Any]
 def job_row(job: Job, ended: bool) -> Row:
     """The scheduler's word wins over what was seen, but for what only samples can show."""
     seen = _on_gpus(job.gpus) if job.gpus else {}
-    words = [word for word in (job.local, job.listed, job.word) if word]
+    words = [word for word in (job.local if job.word is job.listed else job.listed, job.word) if word]
     said = {name: value for word in words for name, value in said_columns(word.job).items()}
-    row = {"id": job.id, "cluster": job.cluster, "run_id": job.run_id} | seen | said
+    row: Row = {"id": job.id, "cluster": job.cluster, "run_id": job.run_id} | seen | said
     row |= {name: value for name, value in _on_hosts(job.hosts.values()).items() if value is not None}
-    row["nodes"] = sorted({*said.get("nodes", ()), *seen.get("nodes", ()), *(job.hosts if words else ())})
+    row["nodes"] = sorted({*said.get("nodes", ()), *job.nodes})
     row["simulated"] = any(word.simulated for word in words) or seen.get("simulated", False)
     if seen:
         row["gpu_model"] = seen["gpu_model"] or said.get("gpu_model")
         # An agent may know only its own node's part of a job.
         row["gpus"] = (row["gpus"] or seen["gpus"]) if job.listed else max(row["gpus"], seen["gpus"])
     row |= _course(job, row, ended)
+    if job.word and row.get("cpu_used_cores") is None:
+        row["cpu_used_cores"] = accounted_cores(job.word.job, row.get("run_s"))
     if job.gpus:
         lost_s = sum(charge.lost_s for _, charge in sorted(job.charges.items()))
         # Incidents may overlap, and a faulty GPU's whole cost falls on the last run that had it.
@@ -59,7 +61,6 @@ def _on_gpus(gpus: OnGpus) -> Row:
     copied = ("job", "user", "namespace", "simulated", "gpu_model", "gpu_time_s", "energy_j")
     peaks = ("sm_active_peak_pct", "power_peak_w", "power_limit_w")
     return {name: getattr(total, name) for name in (*copied, *peaks)} | {
-        "nodes": gpus.seen,
         "gpus": sum(map(len, gpus.seen.values())),
         "gpus_used": sum(map(len, gpus.used.values())) if total.measured_s and gpus.used else None,
         "utilization_pct": _percent(total.busy_s, total.measured_s),

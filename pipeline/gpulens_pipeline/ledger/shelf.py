@@ -1,4 +1,7 @@
-"""Jobs that seldom change, in compressed pages. Saving costs only the pages that have changed."""
+"""Jobs in compressed pages, so that saving them costs only the pages that have changed.
+
+A job that changes moves to the last page. So those that change together, as a partition's do, lie together.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -17,32 +20,35 @@ _UNREAD_DECODER = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
 class _Page:
     def __init__(self, newest_us: int = 0, packed: bytes = b"") -> None:
         self.newest_us = newest_us
-        self._packed = packed
-        self._jobs: dict[str, Job] | None = None if packed else {}
+        self.packed = packed  # empty while it is out of date
+        self.jobs: dict[str, Job] | None = None if packed else {}
+        self.size = 0
 
     def ids(self) -> list[str]:
-        return list(
-            _UNREAD_DECODER.decode(zlib.decompress(self._packed)) if self._jobs is None else self._jobs
-        )
+        return list(_UNREAD_DECODER.decode(zlib.decompress(self.packed)))
 
     def read(self) -> dict[str, Job]:
-        return _DECODER.decode(zlib.decompress(self._packed)) if self._jobs is None else self._jobs
+        return _DECODER.decode(zlib.decompress(self.packed)) if self.jobs is None else self.jobs
 
     def edit(self) -> dict[str, Job]:
-        self._jobs = self.read()
-        return self._jobs
+        self.jobs, self.packed = self.read(), b""
+        return self.jobs
 
     def pack(self) -> bytes:
-        if self._jobs is not None:
-            self._packed, self._jobs = zlib.compress(msgspec.msgpack.encode(self._jobs), level=1), None
-        return self._packed
+        self.packed = self.packed or zlib.compress(msgspec.msgpack.encode(self.jobs), level=1)
+        return self.packed
 
 
 class Shelf:
-    def __init__(self, saved: pl.DataFrame | None) -> None:
+    def __init__(self, saved: pl.DataFrame | None, *, at_hand: bool = False) -> None:
+        """Jobs that are `at_hand` are also kept as objects, which take ten times the memory."""
+        self._at_hand = at_hand
         self._pages = [] if saved is None else [_Page(*row) for row in saved.iter_rows()]
-        self._homes = {name: page for page in self._pages for name in page.ids()}
-        self._emptied: set[_Page] = set()
+        self._homes: dict[str, _Page] = {}
+        for page in self._pages:
+            ids = page.ids()
+            page.size, page.jobs = len(ids), page.read() if at_hand else None
+            self._homes.update(dict.fromkeys(ids, page))
 
     def __contains__(self, name: str) -> bool:
         return name in self._homes
@@ -52,20 +58,17 @@ class Shelf:
         return (job for page in self._pages for job in page.read().values())
 
     def put(self, job: Job) -> None:
-        if not self._pages or len(self._pages[-1].edit()) >= _PAGE_JOBS:
+        if not self._pages or self._pages[-1].size >= _PAGE_JOBS:
             self._pages.append(_Page())
-        page = self._homes[job.id] = self._pages[-1]
-        page.edit()[job.id] = job
-        page.newest_us = max(page.newest_us, job.heard_us)
-        self._emptied.discard(page)
+        name, page = job.id, self._pages[-1]
+        page.edit()[name], self._homes[name] = job, page
+        page.size, page.newest_us = page.size + 1, max(page.newest_us, job.heard_us)
 
     def take(self, name: str) -> Job | None:
         if (page := self._homes.pop(name, None)) is None:
             return None
-        job = page.edit().pop(name)
-        if not page.edit():
-            self._emptied.add(page)
-        return job
+        page.size -= 1
+        return page.edit().pop(name)
 
     def take_older(self, heard_us: float) -> list[Job]:
         """Whole pages, so some jobs stay a little longer."""
@@ -73,6 +76,8 @@ class Shelf:
         return [job for name in names if (job := self.take(name))]
 
     def state(self) -> pl.DataFrame:
-        self._pages = [page for page in self._pages if page not in self._emptied]
-        self._emptied = set()
-        return pl.DataFrame([(page.newest_us, page.pack()) for page in self._pages], _SCHEMA, orient="row")
+        pages = self._pages = [page for page in self._pages if page.size]
+        columns = [[page.newest_us for page in pages], [page.pack() for page in pages]]
+        for page in () if self._at_hand else pages:
+            page.jobs = None
+        return pl.DataFrame(columns, _SCHEMA, orient="col")

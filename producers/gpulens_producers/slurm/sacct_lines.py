@@ -28,8 +28,12 @@ _SHAPES = {
 }
 _FREE_TEXT = ("jobname", "constraints", "comment", "submitline", "workdir", "admincomment", "extra")
 _LISTS = ("alloctres", "reqtres", "nodelist", "partition", "flags")
-_NEEDED = {"Submit": ("submit",), "Start": ("start",), "State": ("state",)}
-_NEEDED |= {"End": ("end", "elapsed", "elapsedraw")}
+_NEEDED = {
+    "Submit": ["submit"],
+    "Start": ["start"],
+    "State": ["state"],
+    "End": ["end", "elapsed", "elapsedraw"],
+}
 _MAX_GUESSES = 2000
 
 
