@@ -90,7 +90,7 @@ JOBS = """\
 | `scheduler`, `job_id` | `slurm` or `kubernetes`, and the id that users know: `123_4`, `Job/train` |
 | `account`, `partition` | Whom it is charged to, and where it queued |
 | `state`, `reason` | Its [state](jobs.md#states), and why it waits |
-| `submitted`, `start`, `end` | The scheduler's times, else those of its first and last samples; null until then |
+| `submitted`, `start`, `end` | The scheduler's times, else its first and last samples'; null until then |
 | `wait_s`, `run_s` | From submission to start, and from start to end or to this revision |
 | `time_limit_s`, `container` | Its time limit, and whether it is known to run in a container |
 | `nodes`, `node_count` | Its nodes, and how many it was given or asks for |
@@ -104,7 +104,7 @@ JOBS = """\
 | `power_limit_w`, `power_capped_pct` | One GPU's power limit, and the share of time spent at it |
 | `cpus`, `cpu_used_cores` | CPUs that it was given, and its mean use of them, over all nodes |
 | `memory_requested_bytes` | Host memory that it was given, over all nodes |
-| `host_memory_peak_bytes` | The most that it used on one node. Measured, it has no page cache; Slurm's may |
+| `host_memory_peak_bytes` | Its most on one node: without page cache, unless it is from accounting |
 | `io_read_bytes`, `io_write_bytes` | Its traffic to storage |
 | `bottleneck` | [What most held it back](jobs.md#the-bottleneck) |
 | `findings`, `lost_gpu_seconds` | Its findings' ids, and [its part](jobs.md#what-is-counted-where) of the cost |
