@@ -103,6 +103,16 @@ def test_with_a_damaged_audit_nothing_is_done_and_alerts_go_on(start, cluster, s
     assert "can take NO action" in acting.notes()[-1][1]
 
 
+def test_an_audit_that_cannot_be_written_stops_the_act_and_floods_no_scheduler(start, cluster, store):
+    acting, in_the_way = start(), Audit(store).folder.root
+    in_the_way.touch()
+    acting.open("f", "n1").look(1).look(1).look(1)
+    assert (cluster.lists, cluster.writes) == (2, [])
+    assert "can take NO action" in acting.notes()[-1][1]
+    in_the_way.unlink()
+    assert acting.look(61).steps() == ["acting", "acted"]
+
+
 class Killed(BaseException):
     pass
 

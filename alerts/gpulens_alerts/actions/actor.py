@@ -31,8 +31,8 @@ class Actor:
         self._retry_at: dict[str, float] = {}
         self._clear_since: dict[str, float] = {}
 
-    def act(self, faults: Sequence[Fault]) -> None:
-        """May raise SchedulerError, Overtaken, OSError or UserError. The next round starts from the audit."""
+    def act(self, faults: Sequence[Fault]) -> bool:
+        """True if it asked the scheduler. It may raise SchedulerError, Overtaken, OSError or UserError."""
         self._audit.catch_up()
         now, latest = self._clock(), self._audit.latest
         chosen = [
@@ -44,10 +44,10 @@ class Actor:
         waiting = [(action, fault) for action, fault in chosen if fault.due <= now and self._waits(action)]
         is_check_due = not 0 <= now - self._checked < CHECK_S
         if not is_check_due and all(action.id in latest for action, _ in waiting):
-            return
+            return False
         is_first = self._checked == -math.inf  # it also shows at once whether the scheduler answers
         if not (is_first or waiting or any(self._is_watched(record, now) for record in self._ours())):
-            return
+            return False
         self._checked = now
         try:
             self._check(waiting, [action for action, _ in chosen], now)
@@ -56,6 +56,7 @@ class Actor:
                 if action.id not in latest:
                     self._refuse(action, Obstacle("refused", "unanswered", str(error)))
             raise
+        return True
 
     def hurry(self) -> None:
         """Have the next round ask the scheduler, since this one was cut short."""

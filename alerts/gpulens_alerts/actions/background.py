@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from gpulens_alerts.actions.actor import Actor
+from gpulens_alerts.actions.actor import CHECK_S, Actor
 from gpulens_alerts.actions.audit import Audit
 from gpulens_alerts.actions.deciding import Fault, is_chosen, is_fault
 from gpulens_alerts.actions.scheduler import Scheduler, SchedulerError
@@ -26,7 +26,7 @@ class Actions:
     def __init__(
         self, settings: Settings, store: Store, scheduler: Scheduler, clock: Callable[[], float]
     ) -> None:
-        self._cluster, self._settings = settings.cluster, settings.actions
+        self._cluster, self._settings, self._clock = settings.cluster, settings.actions, clock
         self._audit = Audit(store)
         self._actor = Actor(settings, self._audit, scheduler, f"gpulens alerts ({whoami()})", clock)
         self._thread: threading.Thread | None = None
@@ -34,11 +34,13 @@ class Actions:
         self._read = 0
         self._outcomes: dict[str, str] = {}  # by finding
         self._broken: str | None = None  # why nothing can be recorded, and so nothing done
+        self._broken_at = 0.0
         self._said: str | None = None
 
     def start_round(self, state: State, orders: Orders) -> None:
-        """Unless the last is still under way."""
-        if self._thread and self._thread.is_alive():
+        """Unless the last is still under way, or has just failed in a way that the next would too."""
+        is_resting = self._broken and 0 <= self._clock() - self._broken_at < CHECK_S
+        if is_resting or (self._thread and self._thread.is_alive()):
             return
         faults = [
             Fault(
@@ -77,7 +79,8 @@ class Actions:
 
     def _round(self, faults: list[Fault]) -> None:
         try:
-            self._actor.act(faults)
+            if self._actor.act(faults):
+                self._said = None
             self._broken = None
         except Overtaken:
             self._actor.hurry()
@@ -86,6 +89,8 @@ class Actions:
         except (OSError, UserError) as error:
             why = f"{error.strerror}." if isinstance(error, OSError) else error
             self._broken = printable(f"gpulens can take NO action, since it cannot keep its audit: {why}")
+            self._broken_at = self._clock()
+            self._actor.hurry()
             self._say(self._broken)
 
     def _say(self, trouble: str) -> None:
