@@ -45,7 +45,7 @@ def test_wrong_clocks_and_old_logs_are_kept_as_long_as_the_rest_and_that_is_said
     for _ in range(2):  # merging must not make them younger
         put(store, events=events(1, 2, 3, day=[-9000, 0, 9000]))
     report = tidy(store, at=2 * DAY, keep=KEEP)
-    assert "2 with old dates kept" in report.lines()[0]
+    assert "2 files kept despite old dates" in report.lines()[0]
     assert globbed(store) == [1, 1, 2, 2, 3, 3]
     tidy(store, at=4 * DAY, keep=KEEP)
     assert globbed(store) == []

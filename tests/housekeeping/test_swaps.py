@@ -181,6 +181,17 @@ def test_a_writer_two_tidyings_and_a_reader_at_once(store):
     assert globbed(store) == exact(store) == sorted([*range(15)] * 2)
 
 
+def test_a_merged_file_is_not_merged_again_while_a_sleeper_could_link_it_back(store):
+    def merged(hours):
+        return tidy(store, at=DAY + hours * HOUR, grace_s=HOUR).tables["events"].merged_files
+
+    for code in range(2):
+        put(store, events=events(code))
+    assert merged(0) == 2
+    put(store, events=events(2))
+    assert [merged(1), merged(2)] == [0, 2]
+
+
 def test_old_files_stay_if_the_merged_one_comes_to_harm_before_its_time(store):
     for code in range(2):
         put(store, events=events(code))

@@ -7,6 +7,8 @@ import msgspec
 from gpulens_core.findings import counted
 from gpulens_core.text import size
 
+_UNITS = {"findings": "finding", "jobs": "job"}
+
 
 class TableReport(msgspec.Struct):
     merged_files: int = 0
@@ -17,7 +19,8 @@ class TableReport(msgspec.Struct):
     expired_ids: int = 0
     held: int = 0  # files, or ids, that are old by their date but were stored too lately to go
 
-    def phrases(self) -> Iterator[str]:
+    def phrases(self, unit: str) -> Iterator[str]:
+        """`unit` is what retention counts in this table."""
         if self.merged_files:
             yield f"{counted(self.merged_files, 'file')} merged into {self.merged_into}"
         if self.rolled_up_files:
@@ -25,9 +28,9 @@ class TableReport(msgspec.Struct):
         if self.expired_files:
             yield f"{counted(self.expired_files, 'file')} ({size(self.expired_bytes)}) removed by retention"
         if self.expired_ids:
-            yield f"{self.expired_ids} ended long ago and removed by retention"
+            yield f"{counted(self.expired_ids, unit)} removed by retention"
         if self.held:
-            yield f"{self.held} with old dates kept, as retention counts from when they were stored"
+            yield f"{counted(self.held, unit)} kept despite old dates, as retention counts from the day of storing"
 
 
 class Report(msgspec.Struct):
@@ -39,7 +42,10 @@ class Report(msgspec.Struct):
     problems: list[str] = []
 
     def lines(self) -> list[str]:
-        said = ((table, "; ".join(report.phrases())) for table, report in self.tables.items())
+        said = (
+            (table, "; ".join(report.phrases(_UNITS.get(table, "file"))))
+            for table, report in self.tables.items()
+        )
         lines = [f"{table}: {text}." for table, text in said if text]
         if self.pruned_folders:
             lines.append(f"{counted(self.pruned_folders, 'folder')} of old commit records pruned.")
