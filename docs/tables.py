@@ -107,7 +107,7 @@ JOBS = """\
 | `host_memory_peak_bytes` | Its most on one node: without page cache, unless it is from accounting |
 | `io_read_bytes`, `io_write_bytes` | Its traffic to storage |
 | `bottleneck` | [What most held it back](jobs.md#the-bottleneck) |
-| `findings`, `lost_gpu_seconds` | Its findings' ids, and [its part](jobs.md#what-is-counted-where) of the cost |
+| `findings`, `lost_gpu_seconds` | Findings' ids, and [its part](jobs.md#what-is-counted-where) of the cost |
 | `imported` | Known only from a log or from accounting |
 """
 
