@@ -30,7 +30,7 @@ class TableReport(msgspec.Struct):
         if self.expired_ids:
             yield f"{counted(self.expired_ids, unit)} removed by retention"
         if self.held:
-            yield f"{counted(self.held, unit)} kept despite old dates, as retention counts from the day of storing"
+            yield f"{counted(self.held, unit)} kept despite old dates (stored too lately to expire)"
 
 
 class Report(msgspec.Struct):
