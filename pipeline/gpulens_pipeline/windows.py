@@ -69,6 +69,7 @@ def _gpu_aggregates() -> dict[str, pl.Expr]:
             "temperature_min_c": pl.col("temperature_c").min(),
             "power_max_w": pl.col("power_w").max(),
             "power_min_w": pl.col("power_w").min(),
+            "sm_active_samples": pl.col("sm_active_pct").count().cast(pl.Int64),
             "clock_top_mhz": pl.col("sm_clock_mhz").max(),
             "energy_j": pl.col("energy_j").max(),
             "memory_low_bytes": pl.col("memory_used_bytes").min(),

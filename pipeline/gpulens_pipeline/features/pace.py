@@ -48,8 +48,12 @@ def _add_work(history: History) -> None:
     speed = (pl.col("working_clock_mhz") / 1000).fill_null(1).clip(0.1)
     effort = (pl.when(sound).then(metered).otherwise("power_w") - rest).clip(0) / speed**_POWER_EXPONENT
     # Each measure has a scale of its own, so a GPU keeps to the best that it has ever given.
-    sources = (("sm_active_pct", _BY_COUNTER), ("working_clock_mhz", 2), ("power_w", 1))
-    best = pl.coalesce(*(pl.when(pl.col(name).is_not_null()).then(rank) for name, rank in sources), 0)
+    sources = (("working_clock_mhz", 2), ("power_w", 1))
+    # Beside NVML, dcgm-exporter's counter is in one sample of 30, and most windows would have no work.
+    history.carry(mostly_counted=keep(2 * pl.col("sm_active_samples") > pl.col("moments")))
+    in_step = pl.col("mostly_counted") & ((pl.col("moments") > 1) | before("mostly_counted"))
+    ranks = (pl.when(pl.col(name).is_not_null()).then(rank) for name, rank in sources)
+    best = pl.coalesce(pl.when(in_step).then(_BY_COUNTER), *ranks, 0)
     history.carry(work_measure=peak(best))
     measure = pl.col("work_measure")
     by_power = pl.col("seen_power_w").is_not_null()
