@@ -110,6 +110,7 @@ def test_a_clock_that_is_set_back_still_ends_a_job():
     rig.turn(5000, RUNNING)
     rig.turn(100, job("completed", start=0, end=90))
     assert Books().step(100, *rig.sent).get("state") == ("completed",)
+    assert rig.turn(400)[-1].complete == "slurm"
 
 
 def test_a_survey_that_hangs_holds_up_no_shutdown():

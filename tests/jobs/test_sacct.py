@@ -141,3 +141,11 @@ def test_what_cannot_be_read_says_why_and_how_to_make_a_better_file(read, conten
 def test_the_manual_gives_the_command_that_messages_do():
     manual = (Path(__file__).parents[2] / "docs/jobs.md").read_text(encoding="utf-8")
     assert COMMAND in manual.replace("\\\n  ", "")
+
+
+@pytest.mark.parametrize(("tasks", "peak"), [("31", 16 * GIB), ("", None)])
+def test_one_tasks_memory_is_not_taken_for_its_nodes(read, tasks, peak):
+    job, step = JOB | {"NTasks": ""}, STEP | {"TRESUsageInTot": "", "NTasks": tasks}
+    batch = step | {"JobID": "7_2.batch", "NTasks": ""}
+    found = jobs(read(text(job, batch, step, job, batch, fields=job)))
+    assert [each.host_memory_peak_bytes for each in found] == [peak, GIB]

@@ -24,14 +24,13 @@ class Rosters:
         self._cluster, self._scheduler = cluster, scheduler
         self._jobs: dict[str, SchedulerJob] = {}
         self._nodes: dict[str, NodeCapacity] = {}
-        self._ts = self._jobs_due_us = self._nodes_due_us = 0
+        self._ts = self._set_back_us = self._jobs_due_us = self._nodes_due_us = 0
 
     def of(self, survey: Survey, now_us: int, *, backlog: bool = False) -> list[Roster]:
         """To be sent in order. With a `backlog` the whole queue, which can be large, is not listed again."""
-        last_us, self._ts = (
-            self._ts,
-            max(now_us, self._ts + 1),
-        )  # the later word wins, whatever the clock does
+        # The later word wins, so time goes on from where it was if the clock is set back.
+        self._set_back_us = max(self._set_back_us, self._ts + 1 - now_us)
+        last_us, self._ts = self._ts, now_us + self._set_back_us
         jobs, nodes = {job.run_id: job for job in survey.jobs}, {node.node: node for node in survey.nodes}
         all_jobs, all_nodes = self._ts >= self._jobs_due_us and not backlog, self._ts >= self._nodes_due_us
         told_jobs = [

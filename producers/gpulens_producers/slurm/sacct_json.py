@@ -13,9 +13,9 @@ from gpulens_producers.slurm.sacct_records import (
     Record,
     Step,
     micros,
+    node_memory,
     settled,
     state_of,
-    step_of,
     with_steps,
 )
 from gpulens_producers.slurm.squeue import label
@@ -85,7 +85,9 @@ def _job_id(job: Any, raw_id: int) -> str:
 def _step(step: Any) -> Step:
     # What the text format calls TRESUsageIn is "requested" here.
     peak, total = (_tres(step, f"tres.requested.{name}", 1).get("mem") for name in ("max", "total"))
-    return step_of(_cpu_time_s(step), peak, total, _count(step, "nodes.count"))
+    return Step(
+        _cpu_time_s(step), node_memory(peak, total, _count(step, "nodes.count"), _count(step, "tasks.count"))
+    )
 
 
 def _cpu_time_s(item: Any) -> float:

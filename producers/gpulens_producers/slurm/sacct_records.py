@@ -1,5 +1,6 @@
 """What both of sacct's formats are read into, and how a job's steps are folded into it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,7 +22,7 @@ _MAX_COUNT = 2**31 - 1
 
 class Step(NamedTuple):
     cpu_time_s: float | None
-    node_memory_bytes: float | None
+    node_memory_bytes: float  # infinite where it could be anything
 
 
 @dataclass
@@ -46,19 +47,22 @@ class Accounts:
     has_local_times: bool = False
 
 
-def step_of(
-    cpu_time_s: float | None, task_peak: float | None, total: float | None, nodes: float | None
-) -> Step:
-    """Slurm keeps memory by task: the largest task's peak, and the sum of all their peaks."""
-    return Step(cpu_time_s, max(task_peak or 0, (total or 0) / (nodes or 1)) or None)
+def node_memory(
+    task_peak: float | None, total: float | None, nodes: float | None, tasks: float | None
+) -> float:
+    """Slurm keeps the largest task's peak, and the sum of all. Too low a figure would give harmful advice."""
+    if total or not task_peak:
+        return max(task_peak or 0, (total or 0) / (nodes or 1))
+    return task_peak * math.ceil(tasks / (nodes or 1)) if tasks else math.inf
 
 
 def with_steps(job: SchedulerJob, steps: Iterable[Step]) -> SchedulerJob:
     """A job's own CPU time already includes its steps'. Zero means that it was not gathered."""
     steps = list(steps)
-    peaks = [job.host_memory_peak_bytes or 0, *(step.node_memory_bytes or 0 for step in steps)]
+    peak = max((step.node_memory_bytes for step in steps), default=0)
     cpu_time_s = job.cpu_time_s or sum(step.cpu_time_s or 0 for step in steps)
-    return replace(job, cpu_time_s=cpu_time_s or None, host_memory_peak_bytes=max(peaks) or None)
+    known_peak = peak if 0 < peak < math.inf else None
+    return replace(job, cpu_time_s=cpu_time_s or None, host_memory_peak_bytes=known_peak)
 
 
 def settled(job: SchedulerJob, given: dict[str, float], asked: dict[str, float]) -> SchedulerJob:

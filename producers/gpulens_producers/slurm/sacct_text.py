@@ -16,9 +16,9 @@ from gpulens_producers.slurm.sacct_records import (
     Record,
     Step,
     micros,
+    node_memory,
     settled,
     state_of,
-    step_of,
     with_steps,
 )
 from gpulens_producers.slurm.squeue import label
@@ -45,7 +45,7 @@ def read_text(lines: Iterable[str], zone: tzinfo) -> Accounts:
                 latest.pop(key, None)
                 accounts.rejected.append(f"line {number}: {error}")
         elif key in latest:
-            steps.setdefault(id(latest[key]), {})[step] = _step(row)
+            steps.setdefault(id(latest[key]), {})[step] = _step(row, step)
             accounts.steps += 1
         else:
             accounts.stray_steps += 1
@@ -106,17 +106,17 @@ def _record(row: Row, zone: tzinfo) -> Record:
         memory_bytes=_requested_bytes(row["reqmem"], {"cpus": cpus, "nodes": nodes}),
         container=True if label(row["container"]) else None,
         cpu_time_s=parse_duration(row["totalcpu"]),
-        host_memory_peak_bytes=parse_amount(row["maxrss"]),
     )
     job = settled(job, parse_tres(row["alloctres"]), parse_tres(row["reqtres"]))
     return Record(job, label(row["cluster"]), elapsed_s, has_raw_id=raw_id.isdecimal())
 
 
-def _step(row: Row) -> Step:
+def _step(row: Row, name: str) -> Step:
     # Usage, unlike an allocation, is in bytes where it has no unit.
     used = dict(item.partition("=")[::2] for item in row["tresusageintot"].split(","))
-    sizes = (row["maxrss"], used.get("mem", ""), row["nnodes"] or row["allocnodes"])
-    return step_of(parse_duration(row["totalcpu"]), *map(parse_amount, sizes))
+    tasks = row["ntasks"] or ("1" if name in ("batch", "extern") else "")
+    sizes = (row["maxrss"], used.get("mem", ""), row["nnodes"] or row["allocnodes"], tasks)
+    return Step(parse_duration(row["totalcpu"]), node_memory(*map(parse_amount, sizes)))
 
 
 def _requested_bytes(text: str, counts: dict[str, float | None]) -> float | None:
