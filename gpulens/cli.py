@@ -33,6 +33,7 @@ COMMANDS = (
     "simulate",
     "doctor",
 )
+_NOT_WITH_THE_AGENT = {"apprise", "duckdb", "numpy", "polars", "pyarrow", "sklearn", "streamlit"}
 
 
 class _Commands(TyperGroup):
@@ -86,4 +87,13 @@ def main() -> None:
     except (UserError, OSError) as error:  # the latter for a full disk under standard output, say
         lines = map(printable, str(error).splitlines())
         print("gpulens:", "\n".join(lines), file=sys.stderr)
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        if error.name not in _NOT_WITH_THE_AGENT:
+            raise
+        print(
+            f"gpulens: This command needs {error.name}, but only the agent is installed here, with `poller` "
+            "and `doctor`. Run it where all of gpulens is: see docs/deploy.md.",
+            file=sys.stderr,
+        )
         sys.exit(2)

@@ -1,8 +1,10 @@
 """The chart against a real kube-apiserver: its manifests, and what its service accounts can do."""
 
 import json
+import re
 
 import pytest
+import yaml
 
 from gpulens_alerts.actions.kubernetes import KubernetesScheduler
 from gpulens_core.kubernetes_api import NODES, KubernetesApi, KubernetesError
@@ -13,7 +15,7 @@ from gpulens_producers.kubernetes.survey import open_survey
 from support import manifests
 from support.agents import eventually
 from support.apiserver import unique
-from support.chart import EVERYTHING, install, render
+from support.chart import CHART, EVERYTHING, install, render
 from support.kubelet import Kubelet, claim, devices
 
 OWNERS = ["batch/jobs", "apps/statefulsets", "ray.io/rayclusters"]
@@ -69,6 +71,14 @@ def test_it_passes_a_strict_dry_run_and_only_the_agent_is_not_restricted(apiserv
     assert done.stdout.count("(server dry run)") == len(rendered)
     (warning,) = done.stderr.splitlines()
     assert "hostPID=true" in warning
+
+
+def test_the_guides_values_render_and_its_job_is_valid(apiserver):
+    guide = (CHART.parents[2] / "docs/deploy.md").read_text(encoding="utf-8")
+    assert render(yaml.safe_load(re.search(r"```yaml\n(.*?)```", guide, re.DOTALL)[1]))
+    job = yaml.safe_load((CHART.parents[1] / "first-finding.yaml").read_text())
+    del job["metadata"]["namespace"]
+    apiserver.request("POST", "/apis/batch/v1/namespaces/default/jobs?dryRun=All&fieldValidation=Strict", job)
 
 
 def test_each_account_has_the_rights_that_it_needs_and_no_more(release):
@@ -128,6 +138,7 @@ def test_alerts_can_cordon_a_node_and_change_nothing_else(apiserver, release):
 
     scheduler = KubernetesScheduler(settings)
     scheduler.take_out(scheduler.nodes()[name], "Xid 79")
-    assert (cordoned := scheduler.nodes()[name]).withheld
+    cordoned = scheduler.nodes()[name]
+    assert cordoned.withheld
     scheduler.put_back(cordoned)
     assert not scheduler.nodes()[name].withheld

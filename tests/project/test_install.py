@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
 import tomllib
 import venv
 import zipfile
+from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
@@ -51,16 +54,20 @@ def run(*command, cwd, env=None):
     return done.stdout
 
 
-def install(folder, what, dependencies):
-    """A new environment with gpulens and links to just these dependencies. Gives its `bin`."""
+def environment(folder, dependencies):
+    """A new one, with links to just these dependencies. Gives its site-packages."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
-    tops = {file.parts[0] for each in closure(dependencies).values() for file in each.files}
-    for top in tops - {"..", "__pycache__"}:
+    for top in top_names(dependencies):
         (site / top).symlink_to(SITE / top)
-    pip = [sys.executable, "-m", "pip", "--python", folder, "install"]
-    run(*pip, "--no-index", "--no-deps", "--no-build-isolation", "--no-compile", what, cwd=folder)
-    return folder / "bin"
+    return site
+
+
+def top_names(dependencies):
+    lines = (
+        line for each in closure(dependencies).values() for line in each.read_text("RECORD").splitlines()
+    )
+    return {re.split("[/,]", line)[0] for line in lines} - {"..", "__pycache__"}
 
 
 @pytest.fixture(scope="module")
@@ -95,50 +102,101 @@ def test_the_wheel_holds_every_file_of_every_package(wheel, source):
 
 
 def test_the_wheel_diagnoses_a_log_with_only_the_declared_dependencies(wheel, tmp_path):
-    programs = install(tmp_path / "env", wheel, PYPROJECT["project"]["dependencies"])
+    zipfile.ZipFile(wheel).extractall(environment(tmp_path / "env", PYPROJECT["project"]["dependencies"]))
+    gpulens = [tmp_path / "env/bin/python", "-m", "gpulens"]
     rows = "".join(f"2026/01/01 00:00:{second:02}, 0, 90 %\n" for second in range(30))
     (tmp_path / "gpu.csv").write_text(f"timestamp, index, utilization.gpu [%]\n{rows}")
     flags = ["--json", "--html", "report.html", "--store", "store"]
-    assert json.loads(run(programs / "gpulens", "analyze", "gpu.csv", *flags, cwd=tmp_path))["rows"] == 30
+    assert json.loads(run(*gpulens, "analyze", "gpu.csv", *flags, cwd=tmp_path))["rows"] == 30
     assert "<html" in (tmp_path / "report.html").read_text()
     query = ["query", "select count(*) as n from gpu_samples", "--store", "store", "--json"]
-    assert json.loads(run(programs / "gpulens", *query, cwd=tmp_path)) == [{"n": 30}]
-
-
-def test_an_install_from_a_git_url_runs(source, tmp_path):
-    if not shutil.which("git"):
-        pytest.skip("Installing from a git URL needs git: apt-get install git")
-    clone = shutil.copytree(source, tmp_path / "repository")
-    for step in ("init", "add .", "-c user.name=test -c user.email= -c commit.gpgsign=false commit -m test"):
-        run("git", *step.split(), cwd=clone)
-    dependencies = ["hatchling", *requirements("requirements-agent.txt")]
-    programs = install(tmp_path / "env", f"git+{clone.as_uri()}", dependencies)
-    shutil.rmtree(clone)
-    assert (
-        run(programs / "gpulens", "--version", cwd=tmp_path) == f"gpulens {PYPROJECT['project']['version']}\n"
-    )
+    assert json.loads(run(*gpulens, *query, cwd=tmp_path)) == [{"n": 30}]
 
 
 @pytest.fixture(scope="module")
-def agent_alone(wheel, tmp_path_factory):
-    return (
-        install(tmp_path_factory.mktemp("agent"), wheel, requirements("requirements-agent.txt")) / "gpulens"
-    )
+def agent_alone(source, tmp_path_factory):
+    """The program, as pip installs it from a git URL, with only the agent's requirements."""
+    if not shutil.which("git"):
+        pytest.skip("Installing from a git URL needs git: apt-get install git")
+    folder = tmp_path_factory.mktemp("agent")
+    clone = shutil.copytree(source, folder / "repository")
+    for step in ("init", "add .", "-c user.name=test -c user.email= -c commit.gpgsign=false commit -m test"):
+        run("git", *step.split(), cwd=clone)
+    environment(folder / "env", requirements("requirements-agent.txt"))
+    tools = environment(folder / "tools", ["pip", "hatchling"])
+    pip = [folder / "env/bin/python", "-m", "pip", "install", "--no-index", "--no-deps", "--no-compile"]
+    run(*pip, "--no-build-isolation", f"git+{clone.as_uri()}", cwd=folder, env={"PYTHONPATH": str(tools)})
+    shutil.rmtree(clone)
+    return folder / "env/bin/gpulens"
+
+
+def test_an_install_from_a_git_url_runs(agent_alone, tmp_path):
+    assert run(agent_alone, "--version", cwd=tmp_path) == f"gpulens {PYPROJECT['project']['version']}\n"
 
 
 def test_the_agent_installed_alone_sends_gpu_samples(agent_alone, kafka_settings, tmp_path):
     env = FakeNvml(tmp_path, gpus=2).env | {
         "GPULENS_KAFKA__TOPIC_PREFIX": kafka_settings.topic_prefix,
         "GPULENS_AGENT__SPOOL_DIR": str(tmp_path / "spool"),
+        "GPULENS_AGENT__SEND_INTERVAL_S": "0.5",
     }
-    run(agent_alone, "agent", "--kafka", kafka_settings.bootstrap, "--duration", "6", cwd=tmp_path, env=env)
-    transport = KafkaTransport(kafka_settings)
-    subscription, messages = transport.subscribe("samples"), []
-    while not (messages and messages[-1].closing):
-        messages += [wire.decode(record.value) for record in read(subscription, 1)]
-    transport.close()
-    blocks = [block for message in messages for block in message.blocks if block.table == "gpu_samples"]
-    assert {subject.gpu for block in blocks for subject in block.subjects} == {0, 1}
+    command, gpus = [agent_alone, "agent", "--kafka", kafka_settings.bootstrap], set()
+    with closing(KafkaTransport(kafka_settings)) as transport:
+        subscription = transport.subscribe("samples")
+        with subprocess.Popen(command, cwd=tmp_path, env=os.environ | env) as agent:
+            try:
+                while gpus != {0, 1}:
+                    blocks = [
+                        block for each in read(subscription, 1) for block in wire.decode(each.value).blocks
+                    ]
+                    gpus |= {
+                        each.gpu
+                        for block in blocks
+                        if block.table == "gpu_samples"
+                        for each in block.subjects
+                    }
+            finally:
+                agent.terminate()
+    assert agent.returncode == 0
+
+
+@pytest.fixture
+def unanswered_kubernetes(tmp_path):
+    """Settings that load the clients of both the kubelet and the API server, which need most libraries."""
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{refusing.getsockname()[1]}"
+        yield {
+            "GPULENS_AGENT__SCHEDULER": "kubernetes",
+            "GPULENS_KUBERNETES__SERVER": f"http://{address}",
+            "GPULENS_KUBERNETES__KUBELET_SOCKET": str(tmp_path / "kubelet.sock"),
+            "GPULENS_KAFKA__BOOTSTRAP": address,
+            "GPULENS_KAFKA__TIMEOUT_S": "1",
+        }
+
+
+def test_doctor_installed_alone_checks_the_scheduler(agent_alone, unanswered_kubernetes, tmp_path):
+    report = json.loads(run(agent_alone, "doctor", "--json", cwd=tmp_path, env=unanswered_kubernetes))
+    (check,) = [each for each in report["collectors"] if each["name"] == "scheduler"]
+    assert unanswered_kubernetes["GPULENS_KUBERNETES__SERVER"] in check["detail"]
+
+
+def test_the_poller_installed_alone_asks_the_scheduler(agent_alone, unanswered_kubernetes):
+    env = os.environ | unanswered_kubernetes
+    with subprocess.Popen([agent_alone, "poller"], env=env, stderr=subprocess.PIPE, text=True) as poller:
+        try:
+            assert any(
+                "WARNING" in line and env["GPULENS_KUBERNETES__SERVER"] in line for line in poller.stderr
+            )
+        finally:
+            poller.terminate()
+    assert poller.returncode == 0
+
+
+def test_a_command_that_the_agent_alone_cannot_run_says_so(agent_alone, tmp_path):
+    done = subprocess.run([agent_alone, "findings"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "only the agent is installed" in done.stderr
 
 
 def test_the_agents_requirements_are_the_projects_own_and_bring_nothing_heavy():
