@@ -1,6 +1,7 @@
 """Prints findings as they reach a store."""
 
-from pathlib import Path
+from contextlib import suppress
+from pathlib import PurePath
 
 import polars as pl
 import typer
@@ -10,6 +11,7 @@ from gpulens_core.findings import place
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading, scan_files
+from gpulens_core.store.s3 import StoreAway
 from gpulens_core.text import printable
 
 
@@ -18,13 +20,17 @@ class Announcer:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._read: set[Path] = set()
+        self._read: set[PurePath] = set()
         self._revisions: dict[str, int] = {}
         # Those of earlier runs are no news.
         self._told = {row["id"]: (row["severity"], row["end"]) for row in self._fresh().iter_rows(named=True)}
 
     def announce(self) -> None:
-        for finding in self._fresh().iter_rows(named=True):
+        with suppress(StoreAway):  # the pipeline tells of that, and waits
+            self._tell(self._fresh())
+
+    def _tell(self, findings: pl.DataFrame) -> None:
+        for finding in findings.iter_rows(named=True):
             severity, end = self._told.get(finding["id"], (None, None))
             self._told[finding["id"]] = (finding["severity"], finding["end"])
             if finding["severity"] != severity or (end and not finding["end"]):
@@ -38,10 +44,11 @@ class Announcer:
     def _fresh(self) -> pl.DataFrame:
         """The revisions that are new since the last look. A merged file is new, but brings old ones."""
         listed = self._store.files("findings")
-        files, self._read = whole(file for file in listed if file not in self._read), set(listed)
+        files = whole(file for file in listed if file not in self._read)
         with reading(self._store):
             revisions = scan_files(files, "findings").sort("revision")
             latest = revisions.unique("id", keep="last").sort("start", "id").collect()
+        self._read = set(listed)
         known = pl.Series([self._revisions.get(each, -1) for each in latest["id"]], dtype=pl.Int64)
         fresh = latest.filter(pl.col("revision") > known)
         self._revisions.update(fresh.select("id", "revision").iter_rows())

@@ -9,7 +9,8 @@ import msgspec
 
 from gpulens_core.errors import UserError
 from gpulens_core.settings import Settings
-from gpulens_core.store.layout import Store
+from gpulens_core.store.layout import NoStore, Store
+from gpulens_core.store.s3 import NoCredentials
 from gpulens_core.text import printable
 from gpulens_core.transport.base import TransportUnavailable
 from gpulens_core.transport.kafka import KafkaTransport
@@ -75,7 +76,20 @@ def _check_broker(settings: Settings) -> Status:
         return Status("failed", str(error), "Check the address and the [kafka] settings: see docs/kafka.md.")
 
 
+def _check_bucket(location: str) -> Status:
+    try:
+        Store.open(location)
+    except (NoStore, NoCredentials, ImportError) as error:
+        why = "this installation has no S3 client" if isinstance(error, ImportError) else str(error)
+        return Status("unavailable", why, "A node that only runs the agent needs no store.")
+    except UserError as error:
+        return Status("failed", str(error), "See docs/store.md#on-s3.")
+    return Status("ok", location)
+
+
 def _check_store(location: str) -> Status:
+    if location.startswith("s3://"):
+        return _check_bucket(location)
     root = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (pathlib's raises for an unknown user)
     # The pipeline makes a store where the folder is absent or as good as empty.
     exists = "://" in location or any(name != "lost+found" and name[0] != "." for name in entries(str(root)))

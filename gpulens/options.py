@@ -12,7 +12,12 @@ import typer
 from gpulens_core.text import as_text
 
 # Text, not a Path, which would turn "s3://bucket" into a local folder.
-Store = Annotated[str | None, typer.Option(metavar="DIR", help="The Parquet store. [default: gpulens-store]")]
+Store = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR", help="The Parquet store: a folder or s3://BUCKET/PREFIX. [default: gpulens-store]"
+    ),
+]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="Settings, as TOML.")]
 Kafka = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Brokers, separated by commas.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]

@@ -2,11 +2,12 @@
 
 import glob
 import json
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import duckdb
@@ -14,11 +15,15 @@ import polars as pl
 from duckdb.sqltypes import DuckDBPyType
 
 from gpulens_core.errors import UserError
+from gpulens_core.store import disk
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
+from gpulens_core.store.s3 import S3Path
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS, TIME
 
 _BATCH_ROWS = 2048
+_IS_LATEST = "row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"
+_FAILED_REQUEST = re.compile(r"AWS Error ([A-Z_]+)")
 _SQL_TYPES: dict[object, str] = {
     pl.Boolean(): "BOOLEAN",
     pl.Float64(): "DOUBLE",
@@ -38,13 +43,28 @@ def connect(store: Store, query: str = "") -> duckdb.DuckDBPyConnection:
         config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
     )
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    for table in SCHEMAS:
-        files = whole(store.files(table)) if table in query.lower() else store.files(table)
-        connection.execute(f"CREATE VIEW {table} AS {_rows(files, table)}")
+    for table, listed in zip(SCHEMAS, disk.for_each(store.root, store.files, list(SCHEMAS)), strict=True):
+        files = whole(listed) if table in query.lower() else listed
+        if files and isinstance(store.root, S3Path):
+            _rows_on_s3(connection, files, table).create_view(table)
+        else:
+            connection.execute(f"CREATE VIEW {table} AS {_rows(files, table)}")
     return connection
 
 
-def _rows(paths: list[Path], table: str) -> str:
+def _rows_on_s3(
+    connection: duckdb.DuckDBPyConnection, paths: list[Any], table: str
+) -> duckdb.DuckDBPyRelation:
+    """DuckDB is given rows, and neither credentials nor an endpoint."""
+    from gpulens.sql_s3 import dataset
+
+    rows = connection.from_arrow(dataset(paths, table))
+    if table in REVISED_TABLES:
+        return rows.select(f"*, {_IS_LATEST} AS is_latest").filter("is_latest").select("* EXCLUDE is_latest")
+    return rows
+
+
+def _rows(paths: list[PurePath], table: str) -> str:
     types = {name: _sql_type(dtype) for name, dtype in SCHEMAS[table].items()}
     files = ", ".join(_literal(glob.escape(str(file))) for file in paths)
     if not files:
@@ -55,9 +75,7 @@ def _rows(paths: list[Path], table: str) -> str:
         f"'{name}': {{name: '{name}', type: '{kind}', default_value: NULL}}" for name, kind in types.items()
     )
     rows = f"FROM read_parquet([{files}], schema = MAP {{{schema}}}, hive_partitioning = false)"
-    if table in REVISED_TABLES:
-        return f"{rows} QUALIFY row_number() OVER (PARTITION BY id ORDER BY revision DESC) = 1"
-    return rows
+    return f"{rows} QUALIFY {_IS_LATEST}" if table in REVISED_TABLES else rows
 
 
 def _sql_type(dtype: object) -> str:
@@ -92,6 +110,10 @@ def as_a_command() -> Iterator[None]:
     except BrokenPipeError:
         raise
     except (duckdb.Error, OSError) as error:  # once a result streams, its errors come as OSError
+        if failed := _FAILED_REQUEST.search(str(error)):  # the rest names the endpoint, and may quote keys
+            raise UserError(
+                f"The object store did not give a file ({failed[1]}). Run the query again."
+            ) from None
         raise UserError(str(error)) from None
     finally:
         signal.signal(signal.SIGINT, handler)

@@ -10,7 +10,7 @@ import pytest
 from gpulens_core.settings.kafka import KafkaSettings
 from support.broker import Broker, MissingTool, find_jars, find_java
 
-pytest_plugins = ["support.apiserver", "support.no_skips"]
+pytest_plugins = ["support.apiserver", "support.no_skips", "support.object_store"]
 
 _SLOW_AREAS = {"end_to_end", "engine", "transport", "worker"}
 

@@ -8,6 +8,7 @@ from gpulens_alerts import follower, metrics
 from gpulens_alerts.state import State
 from gpulens_alerts.tracking import forget_ended, track
 from gpulens_core.settings.alerts import AlertSettings
+from gpulens_core.store import disk
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading
 
@@ -17,7 +18,7 @@ def count_findings(settings: AlertSettings, store: Store, stop: threading.Event,
     with reading(store):
         track(state, follower.still_open(store), settings, time.time())
     metrics.report_findings(state)
-    while not stop.wait(look_s):
+    while not stop.wait(max(look_s, disk.rest_s(store.root))):
         now = time.time()
         with suppress(OSError):  # the pipeline tells of a store that fails, and waits for it
             track(state, follower.since(store, state.cursors, now), settings, now)

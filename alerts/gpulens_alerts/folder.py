@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import TypeVar
 
 import msgspec
@@ -36,7 +36,7 @@ class Folder:
     store: Store
 
     @property
-    def root(self) -> Path:
+    def root(self) -> PurePath:
         return self.store.root / BOOKS / "alerts"
 
     def check_format(self) -> None:
@@ -90,5 +90,5 @@ class Folder:
         except OSError as error:
             raise UserError(f"Cannot use the {self.root.name} in {self.root}: {error.strerror}.") from error
 
-    def _path(self, shelf: str, stem: str) -> Path:
+    def _path(self, shelf: str, stem: str) -> PurePath:
         return self.root / shelf / f"{stem}.json"

@@ -16,6 +16,7 @@ from gpulens_core.store.commit_rows import rows_of_commits, was_replaced
 from gpulens_core.store.lane import BOOKS, Commit, Lane, Staging
 from gpulens_core.store.layout import IMPORT_PREFIX, Store
 from gpulens_core.store.read import scan_files
+from gpulens_core.store.s3 import StoreAway
 from gpulens_core.tables import SCHEMAS, conform
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ def _open_rows(store: Store, table: str, columns: list[str]) -> list[Row]:
     try:
         return among(files)
     except _UNREADABLE:
-        return among([file for file in files if _frame(file.read_bytes(), table, str(file)) is not None])
+        return among([file for file in files if _frame(disk.read(file) or b"", table, str(file)) is not None])
 
 
 def since(store: Store, cursors: dict[str, int], now: float) -> News:
@@ -90,6 +91,8 @@ def _passing_over(lane: Lane) -> Iterator[None]:
     """Anyone may import a log, and their umask must not stop all alerts. It is tried at each look."""
     try:
         yield
+    except StoreAway:
+        raise
     except (PermissionError, UserError):
         _complain_once(lane)
 

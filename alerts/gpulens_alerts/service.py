@@ -24,6 +24,7 @@ from gpulens_alerts.policy import Policy
 from gpulens_alerts.routing import Router
 from gpulens_core.monitoring import watched
 from gpulens_core.settings import Settings
+from gpulens_core.store import disk
 from gpulens_core.store.layout import Store
 from gpulens_core.text import as_text, printable
 
@@ -79,7 +80,7 @@ class Service:
         metrics.start_counting(list(couriers.receivers))
 
     def run(self, stop: threading.Event, look_s: float = _LOOK_S) -> None:
-        couriers = self._setup.couriers
+        couriers, look_s = self._setup.couriers, max(look_s, disk.rest_s(self._setup.folder.root))
         with closing(self), watched("alerts", _STUCK_S) as beat:
             while not stop.is_set():
                 beat()

@@ -1,7 +1,7 @@
 """What a store has heard lately. No findings means health only while the data is fresh."""
 
 from datetime import UTC, date, datetime, timedelta
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -73,7 +73,7 @@ def gpu_count() -> pl.Expr:
     return pl.struct("cluster", "node", "gpu", "gpu_uuid").filter(is_gpu).n_unique()
 
 
-def _newest(files: list[Path], limit: datetime) -> datetime | None:
+def _newest(files: list[PurePath], limit: datetime) -> datetime | None:
     days = [day_of(file) for file in files]
     for day in sorted({day or date.min for day in days}, reverse=True):
         rows = scan_files(

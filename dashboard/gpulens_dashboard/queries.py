@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import lru_cache
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
 
 from gpulens_core.findings import worst_first
 from gpulens_core.freshness import Freshness
+from gpulens_core.store import disk
 from gpulens_core.store.damage import whole
 from gpulens_core.store.footers import extent_of
 from gpulens_core.store.layout import Store
@@ -17,7 +18,7 @@ from gpulens_core.store.read import files_between, reading, scan_files
 from gpulens_dashboard.panels import OVERVIEW
 from gpulens_dashboard.series import Figure, Span, context_span, draw, finding_figure
 
-Files = tuple[Path, ...]
+Files = tuple[PurePath, ...]
 
 _OVERVIEW_LENGTH = timedelta(hours=1)
 _extent_of = lru_cache(maxsize=2**17)(extent_of)
@@ -59,7 +60,8 @@ def _overview_figure(span: Span, files: Files) -> Figure | None:
 
 def feature_files(store: Store, since: datetime, until: datetime | None) -> Files:
     """Those whose rows reach into that time."""
-    spans = ((file, _extent_of(file)) for file in files_between(store.files("features"), since, until))
+    files = files_between(store.files("features"), since, until)
+    spans = zip(files, disk.for_each(store.root, _extent_of, files), strict=True)
     return tuple(file for file, (first, last, _) in spans if last >= since and first <= (until or first))
 
 

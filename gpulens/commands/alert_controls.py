@@ -165,7 +165,8 @@ def send_test(
         raise UserError("RECEIVER is a name from the settings. To test a URL, give --webhook URL.")
     if remote and webhook is not None:
         raise UserError("With --remote the running process uses its own receivers. Leave out --webhook.")
-    if not (remote or settings.alerts.all_receivers() or store or config or Path(settings.store).exists()):
+    has_store = store or config or "://" in settings.store or Path(settings.store).exists()
+    if not (remote or settings.alerts.all_receivers() or has_store):
         raise UserError("Give --webhook URL, receivers in --config, or the --store on which alerting runs.")
     if remote or not settings.alerts.all_receivers():
         with _folder(store, config) as folder:

@@ -66,6 +66,7 @@ def up(
         running.enter_context(serve(settings.monitoring))
 
         from gpulens.announcer import Announcer
+        from gpulens_core.store import disk
 
         announcer = Announcer(opened)
         running.callback(announcer.announce)  # what the last commit brings
@@ -76,7 +77,7 @@ def up(
         _introduce(settings, opened, url, demo_cluster, scheduler)
         deadline = time.monotonic() + (math.inf if duration is None else duration)
         while time.monotonic() < deadline and all(part.is_running() for part in (alerts, *parts)):
-            if stop.wait(min(_POLL_S, deadline - time.monotonic())):
+            if stop.wait(min(max(_POLL_S, disk.rest_s(opened.root)), deadline - time.monotonic())):
                 break
             _check_dashboard(server)
             announcer.announce()

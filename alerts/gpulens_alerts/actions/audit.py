@@ -4,7 +4,7 @@ So a step that was decided on an outdated record cannot be written, and nothing 
 """
 
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Literal
 
 import msgspec
@@ -61,7 +61,7 @@ class _AuditFolder(Folder):
     """Apart from the alerts' own, which may be moved away to start afresh."""
 
     @property
-    def root(self) -> Path:
+    def root(self) -> PurePath:
         return self.store.root / BOOKS / "actions"
 
     def damaged(self, what: str) -> Damaged:

@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import PurePath
 
 import polars as pl
 
@@ -61,7 +61,7 @@ def prune(lane: Lane, oldest_snapshot: int, oldest_summary: int) -> None:
                 disk.remove(_path(lane, kind, number))
 
 
-def _path(lane: Lane, kind: str, number: int) -> Path:
+def _path(lane: Lane, kind: str, number: int) -> PurePath:
     return lane.folder / kind / f"{number:012}.{_SUFFIXES[kind]}"
 
 

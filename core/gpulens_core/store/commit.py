@@ -12,7 +12,7 @@ import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_core.store import disk
-from gpulens_core.store.lane import CommitLost, Draft, stagings
+from gpulens_core.store.lane import CommitLost, Draft, Staging, stagings
 from gpulens_core.store.layout import IMPORT_PREFIX, Store
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS, conform
 
@@ -33,7 +33,7 @@ def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:
         for (key,), part in rows.group_by(day, maintain_order=True):
             # Through memory, so that a full disk is an OSError from the one module that touches files.
             data = io.BytesIO()
-            part.write_parquet(data, compression="zstd", row_group_size=_ROW_GROUP_ROWS)
+            part.write_parquet(data, compression="zstd", compression_level=1, row_group_size=_ROW_GROUP_ROWS)
             draft.add_table_file(table, str(key), data.getvalue())
 
 
@@ -51,10 +51,13 @@ def sweep(store: Store) -> None:
         with suppress(OSError, CommitLost):
             # No later commit comes to decide a killed import's fate. Taking its number does so
             # safely: if it was only asleep, it loses.
-            idle_s = time.time() - (disk.modified_s(staging.folder) or time.time())
-            if staging.lane.name.startswith(IMPORT_PREFIX) and idle_s > ABANDONED_AFTER_S:
+            if staging.lane.name.startswith(IMPORT_PREFIX) and _idle_s(staging) > ABANDONED_AFTER_S:
                 Draft(staging.lane, staging.number).commit(time.time_ns() // 1000, abandons=True)
             staging.settle()
+
+
+def _idle_s(staging: Staging) -> float:
+    return time.time() - (disk.last_change_s(staging.folder) or time.time())
 
 
 class Import:

@@ -1,7 +1,7 @@
 """Rows with the commit that stored them, wherever compaction has put them since."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import PurePath
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ COMMIT = "_commit"
 _BATCH_ROWS = 2**14
 
 
-def batches(file: Path, columns: Sequence[str] | None = None, after: int = -1) -> Iterator[pa.Table]:
+def batches(file: PurePath, columns: Sequence[str] | None = None, after: int = -1) -> Iterator[pa.Table]:
     """The rows of commits after that one, a few at a time, with a column COMMIT. It raises Damaged."""
     with parquet(file) as opened:
         footer, end = opened.metadata, 0

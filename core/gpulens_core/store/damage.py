@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
+from pathlib import PurePath
 
 from gpulens_core.store import disk
 from gpulens_core.text import printable
@@ -11,16 +11,18 @@ from gpulens_core.text import printable
 log = logging.getLogger(__name__)
 
 
-def is_whole(path: Path) -> bool:
+def is_whole(path: PurePath) -> bool:
     """False for a file that is missing, emptied, cut short or overwritten. Damage within it does not show."""
     return disk.tail(path, 4) == b"PAR1"
 
 
-def whole(files: Iterable[Path]) -> list[Path]:
+def whole(files: Iterable[PurePath]) -> list[PurePath]:
     """Without the damaged ones, which are named in the log. A missing one stays, to fail its reader."""
-    kept = []
-    for path in files:
-        if is_whole(path) or not disk.exists(path):
+    paths, kept = list(files), []
+    for path, looks_whole in zip(
+        paths, disk.for_each(paths[0], is_whole, paths) if paths else [], strict=True
+    ):
+        if looks_whole or not disk.exists(path):
             kept.append(path)
         else:
             report_damaged(path)
@@ -28,7 +30,7 @@ def whole(files: Iterable[Path]) -> list[Path]:
 
 
 @cache
-def report_damaged(path: Path) -> None:
+def report_damaged(path: PurePath) -> None:
     """Once in a process."""
     log.warning(
         printable(f"{path} is damaged, and its rows are left out. Restore it from a backup, or delete it.")

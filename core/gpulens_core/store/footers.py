@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import accumulate
-from pathlib import Path
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,7 +19,7 @@ COMMITS_KEY = b"gpulens.commits"
 
 
 class Damaged(OSError):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: PurePath) -> None:
         super().__init__(f"{path} is not whole Parquet")
         self.path = path
 
@@ -39,7 +39,7 @@ class Part(NamedTuple):
 
 
 @contextmanager
-def parquet(file: Path) -> Iterator[Any]:
+def parquet(file: PurePath) -> Iterator[Any]:
     """Raises Damaged for a fault in the file's bytes, and OSError for one in getting at them."""
     with disk.opened(file) as source:
         try:
@@ -50,12 +50,12 @@ def parquet(file: Path) -> Iterator[Any]:
             raise Damaged(file) from error
 
 
-def extent_of(file: Path) -> Extent:
+def extent_of(file: PurePath) -> Extent:
     groups = row_groups_of(file)
     return Extent(min(g.first for g in groups), max(g.last for g in groups), sum(g.rows for g in groups))
 
 
-def row_groups_of(file: Path) -> list[Extent]:
+def row_groups_of(file: PurePath) -> list[Extent]:
     with parquet(file) as opened:
         footer = opened.metadata
         column = footer.schema.names.index("ts")
@@ -64,12 +64,12 @@ def row_groups_of(file: Path) -> list[Extent]:
         return [Extent(each.min, each.max, rows) for each, rows in times]
 
 
-def parts_of(file: Path) -> list[Part]:
+def parts_of(file: PurePath) -> list[Part]:
     with parquet(file) as opened:
         return parts_in(opened.metadata, file)
 
 
-def parts_in(footer: Any, file: Path) -> list[Part]:
+def parts_in(footer: Any, file: PurePath) -> list[Part]:
     if (listed := (footer.metadata or {}).get(COMMITS_KEY)) is None:
         return [Part(origin(file)[1], 0, footer.num_rows)]
     counts = msgspec.json.decode(listed, type=list[tuple[int, int]])

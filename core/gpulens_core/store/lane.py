@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -61,7 +61,7 @@ class Commit(msgspec.Struct, frozen=True, omit_defaults=True):
     swaps: tuple[Swap, ...] = ()
 
 
-def decode(data: bytes, kind: type[T], path: Path) -> T:
+def decode(data: bytes, kind: type[T], path: PurePath) -> T:
     try:
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -75,14 +75,14 @@ class Lane:
     A mark stands for each folder of pruned records, so their numbers stay taken.
     """
 
-    root: Path
+    root: PurePath
     name: str
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> PurePath:
         return self.root / BOOKS / "lanes" / self.name
 
-    def record_path(self, number: int) -> Path:
+    def record_path(self, number: int) -> PurePath:
         return self.folder / "commits" / f"{number // _RECORDS_PER_FOLDER:08}" / f"{number:012}.json"
 
     def read(self, number: int) -> Commit | None:
@@ -115,7 +115,7 @@ class Lane:
         disk.create(self._mark(number), b"", self.root / BOOKS / "staging")
         disk.remove_folder(self.record_path(number).parent)
 
-    def _mark(self, number: int) -> Path:
+    def _mark(self, number: int) -> PurePath:
         return self.record_path(number).parent.with_suffix(".pruned")
 
     def last(self) -> Commit | None:
@@ -151,10 +151,10 @@ class Staging:
     token: str
 
     @property
-    def folder(self) -> Path:
+    def folder(self) -> PurePath:
         return self.lane.root / BOOKS / "staging" / f"{self.lane.name}.{self.number}.{self.token}"
 
-    def path(self, index: int) -> Path:
+    def path(self, index: int) -> PurePath:
         """Where the record's file of this index waits, under a name that no `*.parquet` matches."""
         return self.folder / f"{index}.staged"
 
@@ -166,17 +166,17 @@ class Staging:
         if commit and commit.token == self.token:
             # Its writer may have died before syncing the record, which no moved file may outlast.
             disk.sync(self.lane.record_path(self.number).parent)
-            for index, target in enumerate(commit.files):
-                disk.move(self.path(index), self.lane.root / target)
+            moves = [(self.path(index), self.lane.root / name) for index, name in enumerate(commit.files)]
+            disk.move_all(self.folder, moves)
         disk.remove_folder(self.folder)
 
 
-def all_lanes(root: Path) -> list[Lane]:
+def all_lanes(root: PurePath) -> list[Lane]:
     return [Lane(root, name) for name in sorted(disk.names(root / BOOKS / "lanes"))]
 
 
-def stagings(root: Path) -> Iterator[Staging]:
-    for name in sorted(disk.names(root / BOOKS / "staging")):
+def stagings(root: PurePath) -> Iterator[Staging]:
+    for name in sorted(disk.subfolders(root / BOOKS / "staging")):
         if match := _STAGING_NAME.fullmatch(name):
             yield Staging(Lane(root, match[1]), int(match[2]), match[3])
 
@@ -188,13 +188,13 @@ class Draft:
         self.staging = Staging(lane, number, secrets.token_hex(8))
         self._targets: list[str] = []
 
-    def add(self, target: Path, data: bytes) -> None:
+    def add(self, target: PurePath, data: bytes) -> None:
         """Stage a file that the commit will put at `target`."""
         try:
             disk.write(self.staging.path(len(self._targets)), data)
         except FileNotFoundError as error:
             raise CommitLost from error
-        self._targets.append(target.relative_to(self.staging.lane.root).as_posix())
+        self._targets.append("/".join(target.parts[len(self.staging.lane.root.parts) :]))
 
     def add_table_file(self, table: str, date: str, data: bytes) -> None:
         lane, number = self.staging.lane, self.staging.number
@@ -227,7 +227,7 @@ class Draft:
             abandons,
             swaps,
         )
-        if all(disk.exists(staging.path(index)) for index in range(len(files))):
+        if not files or {staging.path(n).name for n in range(len(files))} <= {*disk.names(staging.folder)}:
             with suppress(FileNotFoundError):  # the winner has just removed the staging folder
                 disk.create(lane.record_path(commit.number), msgspec.json.encode(commit), staging.folder)
         if lane.read(commit.number) != commit:

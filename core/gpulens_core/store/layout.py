@@ -2,13 +2,14 @@
 
 import errno
 import hashlib
+import math
 import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
 from typing import NamedTuple, Self
 
 import msgspec
@@ -17,12 +18,18 @@ from gpulens_core.errors import UserError
 from gpulens_core.store import disk
 from gpulens_core.store.lane import BOOKS, Commit, Lane, Staging, decode, stagings
 from gpulens_core.store.names import TableFile, table_file
+from gpulens_core.store.s3 import StoreAway, s3_root
 from gpulens_core.store.swaps import Ledger
 from gpulens_core.store.version import format_path, made_s, mark_as_store, read_format
 
 IMPORT_PREFIX = "import-"
 _MOVE_WAIT_S = 2.0
+_PATIENT_RESTS = 5  # how long to bear with an object store
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+class NoStore(UserError):
+    pass
 
 
 class _Stream(msgspec.Struct):
@@ -34,15 +41,18 @@ class _Stream(msgspec.Struct):
 class Listing(NamedTuple):
     ledger: Ledger
     files: list[TableFile]
+    unmoved: frozenset[str] = frozenset()  # in an object store, one that is in place may be staged too
 
     def is_settled(self, file: TableFile) -> bool:
         """Whether a swap may replace it: it is in place, and nobody can put it there again."""
-        return file.path.suffix == ".parquet" and all(swap.token != file.swap for swap in self.ledger.swaps)
+        in_place = file.path.suffix == ".parquet" and file.name not in self.unmoved
+        return in_place and all(swap.token != file.swap for swap in self.ledger.swaps)
 
 
 @dataclass(frozen=True)
 class Store:
-    root: Path
+    root: PurePath
+    _next_check: list[float] = field(default_factory=lambda: [-math.inf], compare=False, repr=False)
 
     @classmethod
     def create(cls, location: str) -> Self:
@@ -52,6 +62,8 @@ class Store:
             if not disk.exists(format_path(root)):
                 _refuse_taken_folder(root)
                 mark_as_store(root)
+        except StoreAway as error:
+            raise error.at(root) from None
         except OSError as error:
             raise UserError(
                 f"Cannot make a store in {root}: {error.strerror}. "
@@ -65,13 +77,13 @@ class Store:
         with _reading(root):
             found = read_format(root)
         if found is None:
-            raise UserError(
+            raise NoStore(
                 f"There is no gpulens store in {root}. Name yours with --store, "
                 "or make one with `gpulens up`, `gpulens pipeline` or `gpulens analyze --store`."
             )
         return cls(root)
 
-    def files(self, table: str) -> list[Path]:
+    def files(self, table: str) -> list[PurePath]:
         """The table's committed files, by date: all of a commit's or none. It writes nothing.
 
         A file that is yet to be put in place is given where it waits, under another name. Housekeeping
@@ -84,17 +96,18 @@ class Store:
             while True:
                 ledger = Ledger.read(self.root, table)
                 try:
-                    files = self._swapped(self._committed(table), ledger)
+                    committed, unmoved = self._committed(table)
+                    files = self._swapped(committed, ledger)
                 except UserError:
                     if ledger.is_current():
                         raise
                     continue
                 # A swap that began meanwhile, with no grace period, may have hidden files from the listing.
                 if ledger.is_current():
-                    return Listing(ledger, files)
+                    return Listing(ledger, files, unmoved)
 
-    def _committed(self, table: str) -> dict[str, Path | None]:
-        """By name, with where each waits if it is not in place."""
+    def _committed(self, table: str) -> tuple[dict[str, PurePath | None], frozenset[str]]:
+        """By name, with where each waits if it is not in place; and those whose move is not over."""
         # A listing can see half of a commit that lands meanwhile, so the first only chooses
         # the commits, and the second finds their files.
         seen = [(staging.lane.name, staging.number) for staging, _ in self._unmoved()]
@@ -102,9 +115,9 @@ class Store:
         newest = dict(sorted(seen))
         waiting = self._waiting(table, newest)
         placed = [file.name for file in self._placed(table) if file.number <= newest.get(file.lane, 0)]
-        return {**waiting, **dict.fromkeys(placed)}
+        return {**waiting, **dict.fromkeys(placed)}, frozenset(waiting)
 
-    def _swapped(self, files: dict[str, Path | None], ledger: Ledger) -> list[TableFile]:
+    def _swapped(self, files: dict[str, PurePath | None], ledger: Ledger) -> list[TableFile]:
         for swap in ledger.swaps:
             if not swap.placed:
                 plan = ledger.plan(swap)
@@ -115,11 +128,10 @@ class Store:
         return list(filter(None, named))
 
     def _placed(self, table: str) -> Iterator[TableFile]:
-        for day in disk.names(self.root / table):
-            for name in disk.names(self.root / table / day):
-                # With the root for a path, as a Path for each file is slow.
-                if file := table_file(f"{table}/{day}/{name}", self.root):
-                    yield file
+        for name in disk.nested_names(self.root / table):
+            # With the root for a path, as a Path for each file is slow.
+            if file := table_file(f"{table}/{name}", self.root):
+                yield file
 
     def _unmoved(self) -> Iterator[tuple[Staging, Commit]]:
         for staging in stagings(self.root):
@@ -127,7 +139,7 @@ class Store:
             if commit and commit.token == staging.token:
                 yield staging, commit
 
-    def _waiting(self, table: str, newest: dict[str, int]) -> dict[str, Path]:
+    def _waiting(self, table: str, newest: dict[str, int]) -> dict[str, PurePath]:
         """The staged files of those commits, by where they are going."""
         waiting = {}
         for staging, commit in self._unmoved():
@@ -159,10 +171,12 @@ class Store:
         """For a pipeline with no broker, whose lanes no consumer group shares out."""
         with ExitStack() as held:
             try:
-                held.enter_context(disk.lock(self.root / BOOKS / "local.lock"))
+                held.enter_context(disk.sole_use(self.root / BOOKS / "local.lock"))
             except BlockingIOError:
+                lapse = " If it was killed, wait half a minute." if disk.rest_s(self.root) else ""
                 raise UserError(
                     f"Another `gpulens up` is writing to {self.root}. Stop it, or choose another --store."
+                    + lapse
                 ) from None
             except OSError as error:
                 raise UserError(f"Cannot lock the store in {self.root}: {error.strerror}.") from error
@@ -170,11 +184,14 @@ class Store:
 
     def check_present(self) -> None:
         """A writer that went on would fill a new folder with files that no reader accepts as a store."""
+        if time.monotonic() < self._next_check[0]:
+            return
         if not disk.exists(format_path(self.root)):
             raise UserError(
                 f"The store in {self.root} was deleted, moved or unmounted while in use. "
                 "Put it back, or start again to make a new one."
             )
+        self._next_check[0] = time.monotonic() + _PATIENT_RESTS * disk.rest_s(self.root)
 
     def check_writable(self, *, allow_full: bool = False) -> None:
         """Try what a commit does."""
@@ -196,17 +213,20 @@ def store_identity(location: str) -> str:
 def _stays_staged(staging: Staging, index: int) -> bool:
     """A live writer is about to move the file, which would leave the reader a dead path: wait for it."""
     age_s = time.time() - (disk.modified_s(staging.lane.record_path(staging.number)) or 0)
-    deadline = time.monotonic() + _MOVE_WAIT_S - abs(age_s)
+    rest_s = disk.rest_s(staging.folder)
+    deadline = time.monotonic() + _MOVE_WAIT_S + _PATIENT_RESTS * rest_s - abs(age_s)
     while disk.exists(staging.path(index)):
         if time.monotonic() > deadline:
             return True
-        time.sleep(0.005)
+        time.sleep(max(rest_s / 20, 0.005))
     return False
 
 
-def _root(location: str) -> Path:
+def _root(location: str) -> PurePath:
+    if location.startswith("s3://"):
+        return s3_root(location)
     if url := _URL.match(location):
-        raise UserError(f"A store cannot be at a {url[0]} URL. Give a folder on a local or shared disk.")
+        raise UserError(f"A store cannot be at a {url[0]} URL. Give a folder, or s3://BUCKET/PREFIX.")
     root = Path(os.path.expanduser(location)).absolute()  # noqa: PTH111 (Path's raises for "~nobody-here")
     try:
         str(root).encode()
@@ -217,7 +237,7 @@ def _root(location: str) -> Path:
     return root
 
 
-def _refuse_taken_folder(root: Path) -> None:
+def _refuse_taken_folder(root: PurePath) -> None:
     # A fresh volume has lost+found. The last look allows for a worker that made the store meanwhile.
     others = [name for name in disk.names(root) if name not in (BOOKS, "lost+found") and name[0] != "."]
     if others and not disk.exists(format_path(root)):
@@ -232,8 +252,10 @@ def _digest(text: str, digits: int) -> str:
 
 
 @contextmanager
-def _reading(root: Path) -> Iterator[None]:
+def _reading(root: PurePath) -> Iterator[None]:
     try:
         yield
+    except StoreAway as error:
+        raise error.at(root) from None
     except OSError as error:
         raise UserError(f"Cannot read the store in {root}: {error.strerror}.") from error

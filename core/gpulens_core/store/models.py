@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from pathlib import PurePath
 from secrets import token_bytes
 from typing import NamedTuple
 
@@ -60,19 +60,19 @@ def _times(store: Store) -> list[datetime]:
     return sorted(_EPOCH + int(name[1]) * _MICROSECOND for name in names)
 
 
-def _read(path: Path) -> bytes:
+def _read(path: PurePath) -> bytes:
     """No more than it takes to see that a file is too large."""
-    with path.open("rb") as file:
+    with disk.opened(path) as file:
         return file.read(MAX_MESSAGE_BYTES + 1)
 
 
-def _folder(store: Store) -> Path:
+def _folder(store: Store) -> PurePath:
     return store.root / BOOKS / "models"
 
 
-def _scratch(store: Store) -> Path:
+def _scratch(store: Store) -> PurePath:
     return store.root / BOOKS / "staging"
 
 
-def _path(store: Store, since: datetime) -> Path:
+def _path(store: Store, since: datetime) -> PurePath:
     return _folder(store) / f"{(since - _EPOCH) // _MICROSECOND:016}.model"

@@ -5,7 +5,7 @@ LANE-NUMBER-STORED_TOKEN_PART.parquet: their last commit, when the newest was st
 """
 
 import re
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 _NAME = re.compile(r"[\w-]+/([^/]+)/([\w-]+)-(\d{12})-(?:(\d+)_([0-9a-f]+)_)?\d+\.parquet")
@@ -13,7 +13,7 @@ _NAME = re.compile(r"[\w-]+/([^/]+)/([\w-]+)-(\d{12})-(?:(\d+)_([0-9a-f]+)_)?\d+
 
 class TableFile(NamedTuple):
     name: str  # within the store, where a glob finds it or will
-    path: Path  # where to read it now
+    path: PurePath  # where to read it now
     day: str  # its folder, such as "date=2026-03-01"
     lane: str
     number: int
@@ -21,7 +21,7 @@ class TableFile(NamedTuple):
     swap: str | None
 
 
-def table_file(name: str, path: Path) -> TableFile | None:
+def table_file(name: str, path: PurePath) -> TableFile | None:
     """None for a name that gpulens does not give."""
     if match := _NAME.fullmatch(name):
         day, lane, number, stored_s, swap = match.groups()
@@ -29,7 +29,7 @@ def table_file(name: str, path: Path) -> TableFile | None:
     return None
 
 
-def origin(path: Path) -> tuple[str, int]:
+def origin(path: PurePath) -> tuple[str, int]:
     """The lane and the last commit of a file that `Store.files` gave."""
     if path.stem.isdecimal():  # its writer died before moving it
         lane, number, _ = path.parent.name.split(".")
@@ -38,5 +38,5 @@ def origin(path: Path) -> tuple[str, int]:
     return lane, int(number)
 
 
-def is_merged(path: Path) -> bool:
+def is_merged(path: PurePath) -> bool:
     return "_" in path.stem.rpartition("-")[2]

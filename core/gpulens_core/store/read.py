@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime
-from pathlib import Path
+from pathlib import PurePath
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from gpulens_core.errors import UserError
 from gpulens_core.store import disk
 from gpulens_core.store.damage import report_damaged, whole
 from gpulens_core.store.layout import Store
+from gpulens_core.store.s3 import S3Path, as_away, client_options
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
@@ -22,29 +23,31 @@ def scan(store: Store, table: str) -> pl.LazyFrame:
         return scan_files(whole(store.files(table)), table)
 
 
-def scan_files(files: Sequence[Path], table: str) -> pl.LazyFrame:
+def scan_files(files: Sequence[PurePath], table: str) -> pl.LazyFrame:
     if not files:
         return pl.LazyFrame(schema=SCHEMAS[table])
     rows = pl.scan_parquet(
-        list(files),
+        [str(file) for file in files],
         schema=SCHEMAS[table],
         missing_columns="insert",
         extra_columns="ignore",
         glob=False,
         hive_partitioning=False,
+        storage_options={**client_options(), "max_retries": 3} if isinstance(files[0], S3Path) else None,
+        credential_provider=None,
     )
     if table in REVISED_TABLES:
         return rows.sort("revision").unique("id", keep="last", maintain_order=True)
     return rows
 
 
-def day_of(file: Path) -> date | None:
+def day_of(file: PurePath) -> date | None:
     """None for a committed file that is yet to be moved under its date."""
     key, _, day = file.parent.name.partition("=")
     return date.fromisoformat(day) if key == "date" else None
 
 
-def files_between(files: list[Path], since: datetime, until: datetime | None) -> list[Path]:
+def files_between(files: list[PurePath], since: datetime, until: datetime | None) -> list[PurePath]:
     """Those that can hold rows of that time (in UTC), so that the others need not even be opened."""
     first, last = since.date(), until.date() if until else date.max
     return [file for file in files if first <= (day_of(file) or first) <= last]
@@ -56,6 +59,8 @@ def reading(store: Store) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, OSError) as error:
+        if away := as_away(error, store.root):
+            raise away from None
         cause = str(error).partition("\n")[0]
         raise UserError(
             f"Cannot read the store at {store.root}: {cause}. `gpulens tidy --verify` names damaged files."
@@ -68,15 +73,17 @@ def read(store: Store, table: str) -> pl.DataFrame:
         files = whole(store.files(table))
         try:
             return scan_files(files, table).collect()
-        except UNREADABLE:
+        except UNREADABLE as error:
+            if as_away(error, store.root):
+                raise
             return scan_files([file for file in files if _can_read(file, table)], table).collect()
 
 
-def _can_read(file: Path, table: str) -> bool:
+def _can_read(file: PurePath, table: str) -> bool:
     try:
         scan_files([file], table).collect()
     except UNREADABLE as error:
-        if not disk.exists(file) or getattr(error, "errno", None):
+        if as_away(error, file) or not disk.exists(file) or getattr(error, "errno", None):
             raise
         report_damaged(file)
         return False

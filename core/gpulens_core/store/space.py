@@ -1,5 +1,6 @@
 """How long the store's disk will last. It needs no Polars, and writes nothing."""
 
+import math
 from collections import Counter
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
@@ -17,12 +18,15 @@ _SHORTEST_SPAN_S = 3600  # a start, with its backlog, says little about a day
 
 
 class Outlook(NamedTuple):
-    free_bytes: int
+    free_bytes: float  # infinite in an object store
     daily_bytes: float | None  # None while too little has been stored lately to tell
     days_left: float | None  # None if that is unknown, or if retention ends the growth in time
     is_short: bool
 
     def __str__(self) -> str:
+        if math.isinf(self.free_bytes):
+            growth = f" {size(self.daily_bytes)} arrive a day." if self.daily_bytes else ""
+            return f"An object store does not tell its free space.{growth}"
         free = f"The store's disk has {size(self.free_bytes)} free"
         if self.daily_bytes is None:
             return f"{free}. Too little has been stored lately to tell how long that lasts."
@@ -54,6 +58,8 @@ def outlook(store: Store, settings: HousekeepingSettings, now_s: float) -> Outlo
 
 
 def days_until_full(free_bytes: float, growths: list[Growth]) -> float | None:
+    if math.isinf(free_bytes):
+        return None
     days = 0.0
     for until in sorted({growth.days for growth in growths}):
         rate = sum(growth.daily_bytes for growth in growths if growth.days >= until)

@@ -14,7 +14,7 @@ no name is used twice, and there is nothing left to link by the time that a link
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import PurePath
 from typing import Self
 
 import msgspec
@@ -41,7 +41,7 @@ class Ledger:
     swaps: tuple[Swap, ...]
 
     @classmethod
-    def read(cls, root: Path, table: str) -> Self:
+    def read(cls, root: PurePath, table: str) -> Self:
         lane = Lane(root, f"swaps-{table}")
         last = lane.last()
         return cls(lane, table, last.number if last else 0, last.swaps if last else ())
@@ -49,10 +49,10 @@ class Ledger:
     def is_current(self) -> bool:
         return not self.lane.has(self.number + 1)
 
-    def folder(self, swap: Swap) -> Path:
+    def folder(self, swap: Swap) -> PurePath:
         return self._folders / f"{swap.number}.{swap.token}"
 
-    def staged(self, swap: Swap, name: str) -> Path:
+    def staged(self, swap: Swap, name: str) -> PurePath:
         """Under its date, as in the table, but with a name that no `*.parquet` matches."""
         return (self.folder(swap) / name.partition("/")[2]).with_suffix(".staged")
 
@@ -79,7 +79,7 @@ class Ledger:
     def clear_leftovers(self) -> None:
         """A folder whose number is taken, and which the record does not list, will never be listed."""
         wanted = {self.folder(swap).name for swap in self.swaps}
-        for name in disk.names(self._folders):
+        for name in disk.subfolders(self._folders):
             number = name.partition(".")[0]
             if name not in wanted and number.isdecimal() and int(number) <= self.number:
                 disk.remove_folder(self._folders / name)
@@ -92,7 +92,7 @@ class Ledger:
             return False
         # Whoever made the record may have died before syncing it.
         disk.sync(self.lane.record_path(self.number).parent)
-        disk.erase(old)
+        disk.erase(root, old)
         for name in plan.new:
             disk.link(self.staged(swap, name), root / name)
         for folder in {path.parent for path in old}:
@@ -100,7 +100,7 @@ class Ledger:
         return True
 
     @property
-    def _folders(self) -> Path:
+    def _folders(self) -> PurePath:
         return self.lane.root / BOOKS / "swaps" / self.table
 
 
@@ -114,7 +114,7 @@ class Proposal:
         self._new: list[str] = []
         self._names_given = 0
 
-    def new_name(self, last: TableFile, stored_s: float) -> tuple[str, Path]:
+    def new_name(self, last: TableFile, stored_s: float) -> tuple[str, PurePath]:
         """For a file of the day, lane and commit of `last`. The path is where to write it."""
         self._names_given += 1
         part = f"{max(int(stored_s), 0)}_{self._swap.token}_{self._names_given}"

@@ -1,7 +1,7 @@
 """The store's format. Format 2 is format 1 in which files may have been replaced, or records pruned."""
 
 import secrets
-from pathlib import Path
+from pathlib import PurePath
 
 import msgspec
 
@@ -17,16 +17,16 @@ class _Format(msgspec.Struct, omit_defaults=True):
     made_s: float | None = None  # when this file was first written, if it has been written again
 
 
-def format_path(root: Path) -> Path:
+def format_path(root: PurePath) -> PurePath:
     return root / BOOKS / "format.json"
 
 
-def mark_as_store(root: Path) -> None:
+def mark_as_store(root: PurePath) -> None:
     """In the oldest format, so that every release opens it until housekeeping has work to do."""
     disk.create(format_path(root), msgspec.json.encode(_Format(1)), root / BOOKS)
 
 
-def read_format(root: Path) -> _Format | None:
+def read_format(root: PurePath) -> _Format | None:
     data = disk.read(format_path(root))
     found = None if data is None else decode(data, _Format, format_path(root))
     if found and found.format > FORMAT_VERSION:
@@ -37,13 +37,13 @@ def read_format(root: Path) -> _Format | None:
     return found
 
 
-def made_s(root: Path) -> float | None:
+def made_s(root: PurePath) -> float | None:
     modified_s = disk.modified_s(format_path(root))  # first, as the format may be raised in between
     found = read_format(root)
     return (found and found.made_s) or modified_s
 
 
-def raise_format(root: Path) -> None:
+def raise_format(root: PurePath) -> None:
     """A release of format 1 would pass over merged files, and start a pruned lane afresh."""
     found = read_format(root)
     if found and found.format < FORMAT_VERSION:

@@ -1,7 +1,7 @@
 """Writing the rows of several files as one, in their order and in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import PurePath
 
 import msgspec
 import polars as pl
@@ -18,7 +18,7 @@ _LOOSE_BATCHES = 64  # each costs far more than its few rows until it is joined 
 _ZSTD_LEVEL = 6
 
 
-def write_merged(files: Sequence[Path], target: Path, without_ids: pl.Series | None = None) -> int:
+def write_merged(files: Sequence[PurePath], target: PurePath, without_ids: pl.Series | None = None) -> int:
     """Returns the number of rows. Every column of every file is kept, known to this release or not."""
     schema = _schema_of(files)
     rows: Iterable[pa.Table] = (batch for file in files for batch in batches(file))
@@ -56,7 +56,7 @@ def _concat(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default")
 
 
-def _schema_of(files: Sequence[Path]) -> pa.Schema:
+def _schema_of(files: Sequence[PurePath]) -> pa.Schema:
     """Columns are only ever added, so the widest file has the order of the newest release."""
     schemas: list[pa.Schema] = []
     for file in files:

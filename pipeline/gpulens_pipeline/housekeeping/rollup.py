@@ -6,7 +6,7 @@ that they belong to, even once the rest of that day's features are gone.
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -40,7 +40,7 @@ def updates(features: Iterable[TableFile], hourly: Iterable[TableFile]) -> Itera
             yield Update(old, new)
 
 
-def write_update(update: Update, target: Path, on_damage: Callable[[Path], None]) -> None:
+def write_update(update: Update, target: PurePath, on_damage: Callable[[PurePath], None]) -> None:
     """It raises Damaged for the old file, without which the day's earlier hours would be lost."""
     hours = _SCHEMA.to_frame()
     for rows in gathered(_new_features(update, on_damage), _FOLD_BYTES):
@@ -56,7 +56,7 @@ def write_update(update: Update, target: Path, on_damage: Callable[[Path], None]
     disk.write(target, data.getvalue())
 
 
-def _new_features(update: Update, on_damage: Callable[[Path], None]) -> Iterator[pa.Table]:
+def _new_features(update: Update, on_damage: Callable[[PurePath], None]) -> Iterator[pa.Table]:
     for file in update.features:
         try:
             yield from batches(file.path, _SOURCE, after=update.old.number if update.old else -1)

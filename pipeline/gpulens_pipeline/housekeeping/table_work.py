@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import PurePath
 
 import polars as pl
 
@@ -31,7 +31,7 @@ class TableWork:
     keep_days: int | None
     now_s: float
     ripe_s: float  # new files wait for more until the oldest was stored before this
-    damaged: set[Path]  # known so far, and added to
+    damaged: set[PurePath]  # known so far, and added to
     report: TableReport = field(default_factory=TableReport)
 
     def steps(self) -> Iterator[None]:
@@ -43,7 +43,7 @@ class TableWork:
             return
         today = retention.folder_of(datetime.fromtimestamp(self.now_s, UTC).date())
         files = (file for file in self.listing.files if self.listing.is_settled(file) and file not in taken)
-        room = disk.free_bytes(self.store.root) // 2  # the rest is the pipeline's
+        room = disk.free_bytes(self.store.root) / 2  # the rest is the pipeline's
         for run in compaction.merges((f for f in files if f.path not in self.damaged), today, self.ripe_s):
             if (room := room - _size(run)) < 0:
                 return

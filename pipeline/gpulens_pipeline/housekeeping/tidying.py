@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import PurePath
 
 import msgspec
 
@@ -39,7 +39,7 @@ class Tidying:
     patience_s: float = 0.0  # how long a lane's new files wait for more
     stopping: Callable[[], bool] = lambda: False
     dry_run: bool = False
-    damaged: set[Path] = field(default_factory=set)
+    damaged: set[PurePath] = field(default_factory=set)
     report: Report = field(default_factory=Report)
     _ledger: Ledger | None = None  # the one that it is acting on
 
@@ -84,7 +84,7 @@ class Tidying:
             except OSError as error:
                 if error.errno in DISK_FULL and not self.dry_run:
                     # Not even a record can be written, so what has expired goes without a grace period.
-                    disk.erase(file.path for file in self._work(table).expired_files())
+                    disk.erase(self.store.root, [file.path for file in self._work(table).expired_files()])
                 raise
         return more
 

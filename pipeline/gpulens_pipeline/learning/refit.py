@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from pathlib import PurePath
 
 import msgspec
 import polars as pl
@@ -18,6 +18,7 @@ from gpulens_core.store.layout import Store
 from gpulens_core.store.models import TimedModel, add_model, models_between, take_turn
 from gpulens_core.store.names import is_merged
 from gpulens_core.store.read import files_between, scan_files
+from gpulens_core.store.s3 import as_away
 from gpulens_core.transport.base import Outgoing, Transport
 from gpulens_pipeline.learning.learn import COLUMNS, learn_from, lessons_of
 from gpulens_pipeline.learning.record import decode_record
@@ -112,7 +113,7 @@ def _sample(store: Store, since: datetime, until: datetime) -> pl.DataFrame:
     return pl.concat(lessons, rechunk=True)
 
 
-def _parts(path: Path) -> list[Part | None]:
+def _parts(path: PurePath) -> list[Part | None]:
     """Each commit in a merged file is as likely to be drawn as one with a file of its own."""
     try:
         return [*parts_of(path)] if is_merged(path) else [None]
@@ -120,12 +121,14 @@ def _parts(path: Path) -> list[Part | None]:
         return [None]
 
 
-def _read(path: Path, part: Part | None, since: datetime, until: datetime) -> pl.DataFrame:
+def _read(path: PurePath, part: Part | None, since: datetime, until: datetime) -> pl.DataFrame:
     rows = scan_files([path], "features")
     rows = rows.slice(part.offset, part.rows) if part else rows
     rows = rows.filter(pl.col("ts").is_between(since, until)).select(COLUMNS)
     try:
         return rows.head(_ROWS_OF_A_FILE).collect()
     except (pl.exceptions.PolarsError, OSError) as error:
+        if away := as_away(error, path):
+            raise away from None
         log.warning("The anomaly model learns nothing from %s: %s", path, str(error).partition("\n")[0])
         return pl.DataFrame()

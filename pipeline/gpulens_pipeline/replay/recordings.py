@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 from gpulens_core.metrics import METRICS
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
     lane: str
     commit: int  # the last
     table: str
-    path: Path
+    path: PurePath
     offset: int
     commits: tuple[tuple[int, int], ...]  # each with its number of rows
     first: datetime
@@ -74,7 +74,7 @@ def in_handfuls(pieces: Sequence[Piece]) -> Iterator[tuple[str, list[Piece]]]:
             yield table, files[start : start + _FILES_AT_A_TIME]
 
 
-def _pieces(table: str, path: Path) -> Iterator[Piece]:
+def _pieces(table: str, path: PurePath) -> Iterator[Piece]:
     """From its name and its footer alone."""
     lane, number = origin(path)
     if not is_merged(path):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -47,7 +47,7 @@ def read_report(store: Store, period: Period, jobs: pl.DataFrame) -> Report:
     )
 
 
-def _by_day(files: list[Path]) -> dict[date | None, list[Path]]:
+def _by_day(files: list[PurePath]) -> dict[date | None, list[PurePath]]:
     days = defaultdict(list)
     for file in files:
         days[day_of(file)].append(file)
@@ -60,8 +60,8 @@ def _whole(day: date) -> Period:
 
 
 def _samples(
-    features: dict[date | None, list[Path]],
-    hours: dict[date | None, list[Path]],
+    features: dict[date | None, list[PurePath]],
+    hours: dict[date | None, list[PurePath]],
     runs: pl.DataFrame,
     period: Period,
 ) -> Iterator[pl.LazyFrame]:
@@ -80,7 +80,7 @@ def _samples(
     yield sampled.from_features(scan_files(whole(features.get(None, [])), "features"), period)
 
 
-def _covered(period: Period, runs: pl.DataFrame, entries: pl.DataFrame, nodes: list[Path]) -> Period:
+def _covered(period: Period, runs: pl.DataFrame, entries: pl.DataFrame, nodes: list[PurePath]) -> Period:
     surveys = scan_files(nodes, "nodes").select("ts", "cluster").filter(_of_clusters(runs))
     span = surveys.select(first=pl.col("ts").min(), last=pl.col("ts").max()).collect(engine="streaming")
     times = (
@@ -100,7 +100,7 @@ def _of_clusters(runs: pl.DataFrame) -> pl.Expr:
     return pl.col("cluster").is_in(runs["cluster"].unique().implode())
 
 
-def _fragmentation(files: list[Path], runs: pl.DataFrame, period: Period) -> pl.DataFrame:
+def _fragmentation(files: list[PurePath], runs: pl.DataFrame, period: Period) -> pl.DataFrame:
     def nodes(since: datetime, until: datetime) -> pl.LazyFrame:
         since -= stranded.HOLDS_FOR
         rows = scan_files(files_between(files, since, until), "nodes")

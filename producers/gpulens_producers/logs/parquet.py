@@ -34,7 +34,7 @@ def parquet_files(path: Path) -> list[Path]:
         if files := sorted(path.rglob("*.parquet")):
             return files
         raise UserError(f"{path} is a folder with no store or Parquet in it. Name the log files.") from None
-    return [file for table in _TABLES for file in store.files(table)]
+    return [Path(file) for table in _TABLES for file in store.files(table)]
 
 
 def read_parquet(source: Source) -> Iterator[tuple[str, pl.DataFrame]]:
