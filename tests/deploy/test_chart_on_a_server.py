@@ -95,7 +95,7 @@ def test_alerts_has_no_right_to_cordon_unless_actions_are_on():
         ]
 
     assert roles("off") == []
-    assert [rule["verbs"] for role in roles("dry-run") for rule in role["rules"]] == [["get", "list"]]
+    assert [rule["verbs"] for role in roles("dry-run") for rule in role["rules"]] == [["list"]]
 
 
 def test_the_agent_and_the_poller_work_under_their_accounts(apiserver, release, tmp_path):

@@ -9,7 +9,7 @@
 {{- end }}
 
 {{- define "gpulens.alertsRules" -}}
-- {apiGroups: [""], resources: [nodes], verbs: [get, list{{ if eq (include "gpulens.actions" .) "on" }}, patch{{ end }}]}
+- {apiGroups: [""], resources: [nodes], verbs: [list{{ if eq (include "gpulens.actions" .) "on" }}, get, patch{{ end }}]}
 {{- end }}
 
 {{- if include "gpulens.alerting" . }}
