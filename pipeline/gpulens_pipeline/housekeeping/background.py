@@ -33,7 +33,7 @@ DAMAGED = Gauge("gpulens_store_damaged_files", "Damaged files that this worker's
 TURNS = Counter("gpulens_housekeeping_turns_total", "Tidyings by this worker.", "outcome")
 
 _FIRST_LOOK_S = 60  # a start has enough to do
-_PATIENCE_S = 3600
+_PATIENCE_S, _PATIENCE_TURNS = 3600, 6  # new files wait for more, until the sooner of these
 
 
 @contextmanager
@@ -122,7 +122,8 @@ class Housekeeper:
         def stopping() -> bool:
             return self._stopping() or time.monotonic() > end_s
 
-        report = Tidying(self._store, self._settings, clock, _PATIENCE_S, stopping, damaged=damaged).run()
+        patience_s = min(_PATIENCE_S, _PATIENCE_TURNS * self._settings.interval_s)
+        report = Tidying(self._store, self._settings, clock, patience_s, stopping, damaged=damaged).run()
         TURNS.add(1, "failed" if report.problems else "ok")
         self._damaged = {path: disk.modified_s(path) for path in damaged}
         DAMAGED.set(len(damaged))
