@@ -15,10 +15,18 @@ from gpulens_core.topology import GpuPlace
 MAGIC = b"GL"
 VERSION = 1
 MAX_MESSAGE_BYTES = 8 * 2**20
+# An empty item takes a byte on the wire and a hundred in memory, so bytes alone are no bound.
+MAX_BLOCKS = 256
+MAX_SUBJECTS = 4096  # of one block
+MAX_ROWS = 100_000  # of one message
+MAX_LISTED = 50_000  # events, jobs or nodes in one message
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 Counter = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_LISTED = msgspec.Meta(max_length=MAX_LISTED)
 
+_BYTES = bytes(range(256))
+_SURELY_BEFORE_2200 = _BYTES[: YEAR_2200_US >> 48]  # as a time's seventh byte, if its eighth is 0
 _FIELD_IDS = {table: {metric.name: metric.id for metric in metrics} for table, metrics in METRICS.items()}
 
 
@@ -30,7 +38,7 @@ class Block(msgspec.Struct, frozen=True):
     """Rows of one table, as packed little-endian arrays."""
 
     table: str
-    subjects: list[Subject]
+    subjects: Annotated[list[Subject], msgspec.Meta(max_length=MAX_SUBJECTS)]
     subject_index: bytes  # uint16 per row, into `subjects`
     ts: bytes  # int64 per row
     fields: tuple[int, ...]  # metric ids
@@ -41,13 +49,17 @@ class Block(msgspec.Struct, frozen=True):
         return len(self.ts) // 8
 
     def __post_init__(self) -> None:
-        sizes = (len(self.ts), len(self.subject_index), len(self.values))
-        if sizes != (self.rows * 8, self.rows * 2, self.rows * 8 * len(self.fields)):
+        ts, index, subjects = self.ts, self.subject_index, len(self.subjects)
+        size = len(ts)
+        if size % 8 or len(index) * 4 != size or len(self.values) != size * len(self.fields):
             raise ValueError("a block's arrays differ in length")
-        if max(struct.unpack(f"<{self.rows}H", self.subject_index), default=-1) >= len(self.subjects):
+        # Single bytes clear nearly every block, at a fraction of the cost of making a number of each row.
+        doubtful = index[1::2].strip(b"\0") or index[::2].strip(_BYTES[:subjects])
+        if doubtful and max(struct.unpack(f"<{self.rows}H", index)) >= subjects:
             raise ValueError("a row names a subject that the block lacks")
+        doubtful = ts[7::8].strip(b"\0") or ts[6::8].strip(_SURELY_BEFORE_2200)
         # Read as unsigned, a negative time is out of range too.
-        if max(struct.unpack(f"<{self.rows}Q", self.ts), default=0) >= YEAR_2200_US:
+        if doubtful and max(struct.unpack(f"<{self.rows}Q", ts)) >= YEAR_2200_US:
             raise ValueError("a row's time is not in microseconds between 1970 and 2200")
 
 
@@ -59,14 +71,16 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True, tag="samples"):
     agent_run: Name  # new at each start of the agent
     sequence: Counter  # rises by one within a run; a number that was seen before marks a repeat
     ts: Micros  # the node's clock when it sealed the message: no earlier sample is still to come
-    blocks: list[Block] = []
-    events: list[Event] = []
+    blocks: Annotated[list[Block], msgspec.Meta(max_length=MAX_BLOCKS)] = []
+    events: Annotated[list[Event], _LISTED] = []
     boot_id: Label | None = None
     dropped_samples: Counter = 0  # all that this run has had to drop so far
     simulated: bool = False
     closing: bool = False  # a clean shutdown: the silence that follows is no gap
-    jobs: list[SchedulerJob] = []  # the scheduler's word on runs that are new to this node
-    topology: list[GpuPlace] = []  # all the node's GPUs, whenever it is sent
+    jobs: Annotated[
+        list[SchedulerJob], _LISTED
+    ] = []  # the scheduler's word on runs that are new to this node
+    topology: Annotated[list[GpuPlace], _LISTED] = []  # all the node's GPUs, whenever it is sent
 
 
 class Roster(msgspec.Struct, frozen=True, omit_defaults=True, tag="roster"):
@@ -74,8 +88,8 @@ class Roster(msgspec.Struct, frozen=True, omit_defaults=True, tag="roster"):
 
     cluster: Name
     ts: Micros  # when the survey began
-    jobs: list[SchedulerJob] = []
-    nodes: list[NodeCapacity] = []
+    jobs: Annotated[list[SchedulerJob], _LISTED] = []
+    nodes: Annotated[list[NodeCapacity], _LISTED] = []
     simulated: bool = False
     gone: dict[Label, Micros] = {}  # unfinished runs that it lists no more, and when it last did
     complete: Label | None = None  # the scheduler, once all its unfinished runs have been sent with this `ts`
@@ -125,9 +139,14 @@ def decode(data: bytes) -> Payload:
     if data[2] != VERSION:
         raise MalformedMessage(f"wire version {data[2]} is unknown to this release, which reads {VERSION}")
     try:
-        return _DECODER.decode(memoryview(data)[3:])
+        message = _DECODER.decode(memoryview(data)[3:])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise MalformedMessage(str(error)) from error
+    if len(data) > MAX_ROWS and isinstance(message, Message):  # a shorter one is not worth counting
+        rows = sum(block.rows for block in message.blocks)
+        if rows > MAX_ROWS:
+            raise MalformedMessage(f"{rows} rows is over the limit of {MAX_ROWS}")
+    return message
 
 
 def node_key(cluster: str, node: str) -> bytes:

@@ -22,8 +22,8 @@ class Cursor:
 
     def add(self, records: Iterable[Record]) -> None:
         for record in records:
-            if record.offset > self.offset:
-                self._note_hole(record.offset)
+            if (first := record.offset - record.span + 1) > self.offset:
+                self._note_hole(first)
             (self._replayed if record.offset < self._committed else self._new).append(record)
             self.offset = record.offset + 1
             self.newest_us = max(self.newest_us, record.arrived_us)

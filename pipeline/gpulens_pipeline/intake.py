@@ -13,7 +13,7 @@ import msgspec
 from gpulens_core.records import MAX_DETAIL_CHARS, Event, EventKind
 from gpulens_core.settings.pipeline import PipelineSettings
 from gpulens_core.transport.base import Record
-from gpulens_core.wire import Learned, MalformedMessage, Message, Roster, decode
+from gpulens_core.wire import Learned, MalformedMessage, Message, Payload, Roster, decode
 from gpulens_pipeline.batch import Mark
 from gpulens_pipeline.learning.record import models_of
 from gpulens_pipeline.nodes import Node
@@ -23,6 +23,7 @@ from gpulens_pipeline.unpack import Arrival
 SECOND = 1_000_000
 LONGEST_STEP_S = 10
 LONGEST_SPACING_S = 120
+MAX_NODES = 200_000  # so that a sender which makes names up cannot fill the memory
 _ROSTERS_REMEMBERED = 256
 
 
@@ -56,9 +57,7 @@ class Intake:
             self._listened_us += min(max(record.arrived_us - self.arrived_us, 0), self._longest_step_us)
             self.arrived_us = record.arrived_us  # even if earlier: a broker's clock can be set back
             try:
-                message = decode(record.value)
-                if isinstance(message, Learned):
-                    models_of(message)
+                message = self._checked(record)
             except MalformedMessage as error:
                 yield _rejection(record, error)
             else:
@@ -70,6 +69,22 @@ class Intake:
                     yield Arrival("", "", record.arrived_us, False, learned=message)
             if self._listened_us // SECOND > second:
                 yield from self._call_roll()
+
+    def _checked(self, record: Record) -> Payload:
+        if record.refusal:
+            raise MalformedMessage(record.refusal)
+        message = decode(record.value)
+        if isinstance(message, Learned):
+            models_of(message)
+        elif (
+            len(self._nodes) >= MAX_NODES
+            and isinstance(message, Message)
+            and (message.cluster, message.node) not in self._nodes
+        ):
+            raise MalformedMessage(
+                f"the partition has reached its limit of {MAX_NODES} nodes, and {message.node!r} is new"
+            )
+        return message
 
     def _admit_roster(self, roster: Roster, data: bytes) -> None:
         if roster.nodes:

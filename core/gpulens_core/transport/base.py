@@ -29,6 +29,9 @@ class Record(NamedTuple):
     offset: int
     arrived_us: int  # on the broker's clock, and the same at every reading
     value: bytes
+    # A batch that cannot be read is one empty record, at the last of the `span` offsets that it stands for.
+    refusal: str | None = None
+    span: int = 1
 
 
 class Subscription(Protocol):

@@ -13,6 +13,7 @@ from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, T
 
 from gpulens_core.errors import UserError
 from gpulens_core.transport.base import Record, TransportUnavailable
+from gpulens_core.transport.kafka_batches import Unreadable, bound
 from gpulens_core.transport.kafka_connection import OLDEST_BROKER, Connection, Network
 from gpulens_core.transport.kafka_topics import TopicInfo, first_after
 
@@ -157,6 +158,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             fetch_max_wait_ms=250,
             metrics_enabled=False,
         )
+        bound(self._consumer)
 
     def run(self) -> None:
         """Read while wanted, or until the topic is no longer the one that this member was made for."""
@@ -239,10 +241,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 self._consumer.pause(partition)
                 self._claims.replace(self._claims.held | {partition.partition: _Claim()})
                 return
-            records = [
-                Record(each.partition, each.offset, each.timestamp * 1000, each.value or b"")
-                for each in batch
-            ]
+            records = list(map(_record, batch))
             claim.next_offset = records[-1].offset + 1
             claim.records += records
             self._claims.waiting_bytes += sum(len(record.value) + 128 for record in records)
@@ -254,3 +253,10 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
                 "The topic needs message.timestamp.type=LogAppendTime.",
                 partition.topic,
             )
+
+
+def _record(read: Any) -> Record:
+    place = (read.partition, read.offset, read.timestamp * 1000)
+    if isinstance(read.value, Unreadable):
+        return Record(*place, b"", read.value.reason, read.value.span)
+    return Record(*place, read.value or b"")

@@ -1,5 +1,7 @@
 """Keeps every run that may yet change, and chooses when to write its row."""
 
+import logging
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,8 +18,12 @@ from gpulens_pipeline.ledger.shelf import Shelf
 from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.summary import Summary, from_frame, to_frame
 
+log = logging.getLogger(__name__)
+
+MAX_RUNS = 2_000_000  # queued, running and lately ended
 # A node that was cut off may yet bring more of a job from its spool.
 _KEEP_ENDED_US = 86_400 * SECOND
+_WARN_EVERY_US = 3600 * SECOND
 
 
 class _Saved(msgspec.Struct):
@@ -34,6 +40,7 @@ class Ledger:
         self._running = Shelf(state.get("jobs.running"), at_hand=True)
         self._queued, self._ended = Shelf(state.get("jobs.queued")), Shelf(state.get("jobs.ended"))
         self._due: dict[str, Job] = {}
+        self._warned_us: float = -math.inf
         for job in upgraded:
             self._file(job)
 
@@ -162,10 +169,22 @@ class Ledger:
         self._changed(job, at_once=at_once)
 
     def _changed(self, job: Job, *, at_once: bool = False) -> None:
+        # A run that is known has been taken out, and so always has room.
+        if len(self._running) + len(self._queued) + len(self._ended) >= MAX_RUNS:
+            self._refuse(job)
+            return
         job.unwritten = True
         if at_once or job.stale or job.id in self._due or job.has_ended(self._job_end_us):
             self._write(job)
         self._file(job)
+
+    def _refuse(self, job: Job) -> None:
+        if self._saved.read_to_us - self._warned_us >= _WARN_EVERY_US:
+            self._warned_us = self._saved.read_to_us
+            log.warning(
+                f"The limit of {MAX_RUNS} runs is reached. New ones, such as {job.id!r}, are left out of "
+                "`jobs` until older ones have ended. Their samples and findings are kept."
+            )
 
     def _write(self, job: Job) -> None:
         if job.has_row:

@@ -53,6 +53,9 @@ class Shelf:
     def __contains__(self, name: str) -> bool:
         return name in self._homes
 
+    def __len__(self) -> int:
+        return len(self._homes)
+
     def __iter__(self) -> Iterator[Job]:
         """To look at. Take a job in order to change it."""
         return (job for page in self._pages for job in page.read().values())
