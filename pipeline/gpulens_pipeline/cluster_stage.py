@@ -22,6 +22,7 @@ from gpulens_pipeline.progress import Progress, clocks_of, horizon_of
 from gpulens_pipeline.pulses import decode_pulses
 from gpulens_pipeline.stage import Drained, Frames, Stamp
 from gpulens_pipeline.summary import Summary, decode_summary, from_frame, to_frame
+from gpulens_pipeline.summary_pieces import Joiner
 from gpulens_pipeline.telling import finding_row
 from gpulens_pipeline.verdicts import Verdict
 
@@ -43,12 +44,16 @@ class ClusterState(msgspec.Struct):
     progress: dict[str, Progress] = {}
     held: dict[str, Held] = {}
     unplaced: list[Verdict] = []
+    unheard: dict[str, int] = {}  # partitions that have yet to send their first summary, and since when
 
 
 class ClusterStage:
-    def __init__(self, settings: Settings, state: Frames | None = None) -> None:
+    def __init__(self, settings: Settings, state: Frames | None = None, lanes: Sequence[str] = ()) -> None:
+        """`lanes` are the partitions to expect. Each sends a summary at its start, even with no node."""
+        self._lanes = lanes
         self._deadline_us = settings.pipeline.cluster_deadline_s * SECOND
         self._state = from_frame((state or {}).get("cluster"), ClusterState)
+        self._joiner = Joiner((state or {}).get("pieces"))
         self._gangs = Gangs(settings, state)
         self._ready: dict[str, Verdict] = {}
         self._findings: dict[str, dict[str, Any]] = {}
@@ -61,9 +66,13 @@ class ClusterStage:
     def consume(self, records: Sequence[Record]) -> None:
         for record in records:
             try:
-                self.take(decode_summary(record.value), record.arrived_us)
+                if record.refusal:
+                    raise MalformedMessage(record.refusal)
+                if (data := self._joiner.whole(record.value)) is not None:
+                    self.take(decode_summary(data), record.arrived_us)
             except MalformedMessage as error:
                 log.warning("Skipped the summary at offset %d: %s", record.offset, error)
+        self._joiner.forget(self._state.numbers)
         if records:
             self.settle(records[-1].arrived_us)
 
@@ -71,7 +80,10 @@ class ClusterStage:
         state = self._state
         if summary.number <= state.numbers.get(summary.lane, -1):
             return
-        self._gangs.take(decode_pulses(summary.pulses), summary.watermark_us)
+        try:
+            self._gangs.take(decode_pulses(summary.pulses), summary.watermark_us)
+        except MalformedMessage as error:
+            log.warning("Skipped a summary's pulses, so a straggler or a hang may show late: %s", error)
         state.numbers[summary.lane] = summary.number
         state.progress[summary.lane] = Progress(summary.watermark_us, now_us, summary.clocks)
         for verdict in summary.verdicts:
@@ -88,7 +100,11 @@ class ClusterStage:
         state, lanes = self._state, list(self._state.progress.values())
         if not lanes:
             return
-        horizon_us = horizon_of(lanes, now_us, self._deadline_us)
+        state.unheard = {
+            lane: state.unheard.get(lane, now_us) for lane in self._lanes if lane not in state.progress
+        }
+        starting = any(now_us - since_us <= self._deadline_us for since_us in state.unheard.values())
+        horizon_us = 0 if starting else horizon_of(lanes, now_us, self._deadline_us)
         of_gangs = self._gangs.judge(clocks_of(lanes, now_us, self._deadline_us), horizon_us)
         verdicts = {
             each.id: each for each in (*state.unplaced, *self._release(horizon_us, now_us), *of_gangs)
@@ -129,7 +145,8 @@ class ClusterStage:
         return Drained({table: _revisions(table, each, stamp) for table, each in rows.items() if each}, None)
 
     def state(self) -> Frames:
-        return {"cluster": to_frame(self._state)} | self._gangs.state() | self._ledger.state()
+        own = {"cluster": to_frame(self._state), "pieces": self._joiner.state()}
+        return own | self._gangs.state() | self._ledger.state()
 
 
 def _members(incidents: list[Incident]) -> set[str]:

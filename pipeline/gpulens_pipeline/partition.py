@@ -14,11 +14,12 @@ from gpulens_core.store.damage import whole
 from gpulens_core.store.lane import Commit, CommitLost, Draft, Lane, Snapshot
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS, conform
-from gpulens_core.transport.base import MessagesRefused, Outgoing, Record, Subscription, Topic, Transport
+from gpulens_core.transport.base import Record, Subscription, Topic, Transport
 from gpulens_pipeline import metrics
 from gpulens_pipeline.cadence import Cadence
 from gpulens_pipeline.cursor import Cursor
 from gpulens_pipeline.stage import Drained, Frames, Stage, Stamp
+from gpulens_pipeline.summary_pieces import publish_summary
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +113,13 @@ class Partition:
         self._gathered_events |= any(_EVENTS_KEY in record.value for record in records)
         self._cadence.gathered(sum(len(record.value) for record in records), now)
 
+    def step_due(self, now: float, partitions: int) -> bool:
+        return self._cadence.step_due(now, partitions)
+
     def work(self, now: float, partitions: int) -> None:
         """Do what is due. `partitions` is how many share the worker's memory."""
         self.flush()
-        if self._cadence.step_due(now, partitions):
+        if self.step_due(now, partitions):
             self._step()
         if self._consumed < self.committed:  # still replaying
             return
@@ -177,12 +181,10 @@ class Partition:
                 self._outbox.append(pending.drained.summary)
             kept = 1 if self._transport.replayable else _SUMMARIES_KEPT_WITHOUT_BROKER
             attachments.prune(self.lane, snapshot.number if snapshot else 0, self._last.number + 1 - kept)
-        if self._outbox:
-            try:
-                self._transport.publish("summaries", [Outgoing(each, partition=0) for each in self._outbox])
-            except MessagesRefused as error:
-                log.error("%s: a summary is dropped, and findings may be missed. %s", self.label, error)
-            self._outbox = []
+        # One at a time, since the cluster stage drops a summary that comes after a later one.
+        while self._outbox:
+            publish_summary(self._transport, self._outbox[0], self.lane.name, self._last.number)
+            del self._outbox[0]
 
     def _stage_files(self, pending: _Pending) -> tuple[Draft, Snapshot | None]:
         if self._last.number and not self.lane.has(self._last.number):  # the store was replaced

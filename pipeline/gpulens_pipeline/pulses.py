@@ -11,6 +11,7 @@ from gpulens_core.wire import MalformedMessage
 from gpulens_detectors.rule import Rule
 from gpulens_pipeline.episodes import IDENTITY, OWNER
 
+MAX_PULSES = 4_000_000  # in one summary
 _FIGURES = (
     *("sampled_s", "activity_pct", "power_w", "loaded_clock_mhz", "memory_used_bytes"),
     *("work", "slack_pct", "spin_pct", "slack_noise_pct", "spin_noise_pct", "spun_s", "longest_stop_s"),
@@ -58,7 +59,12 @@ def encode_pulses(pulses: pl.DataFrame) -> bytes:
 
 
 def decode_pulses(data: bytes) -> pl.DataFrame:
+    if not data:
+        return PULSES.to_frame()
     try:
-        return conform(pl.read_parquet(data), PULSES) if data else PULSES.to_frame()
+        # Parquet can hold any number of like rows in a few bytes.
+        if (rows := pl.scan_parquet(data).select(pl.len()).collect().item()) > MAX_PULSES:
+            raise MalformedMessage(f"{rows} pulses is over the limit of {MAX_PULSES}")
+        return conform(pl.read_parquet(data), PULSES)
     except pl.exceptions.PolarsError as error:
         raise MalformedMessage(str(error)) from error

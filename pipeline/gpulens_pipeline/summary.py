@@ -12,6 +12,7 @@ from gpulens_pipeline.usage import HostUsage, Usage
 from gpulens_pipeline.verdicts import Verdict
 
 _HEADER = b"GS\x01"
+MAX_EXPANDED_BYTES = 128 * 2**20
 
 State = TypeVar("State", bound=msgspec.Struct)
 
@@ -39,15 +40,23 @@ class Summary(msgspec.Struct, frozen=True):
 
 
 def encode_summary(summary: Summary) -> bytes:
-    return _HEADER + zlib.compress(msgspec.msgpack.encode(summary), level=1)
+    """One that would expand past the limit goes uncompressed, so that no true summary is ever refused."""
+    packed = msgspec.msgpack.encode(summary)
+    return _HEADER + zlib.compress(packed, level=1 if len(packed) <= MAX_EXPANDED_BYTES else 0)
 
 
 def decode_summary(data: bytes) -> Summary:
     if not data.startswith(_HEADER):
         raise MalformedMessage("not a summary that this release can read")
+    limit, expander = max(MAX_EXPANDED_BYTES, len(data)), zlib.decompressobj()
     try:
-        return msgspec.msgpack.decode(zlib.decompress(data[len(_HEADER) :]), type=Summary)
-    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError) as error:
+        packed = expander.decompress(memoryview(data)[len(_HEADER) :], limit + 1)
+        if len(packed) > limit:
+            raise MalformedMessage(f"it expands past the limit of {limit} bytes")
+        if not expander.eof:
+            raise MalformedMessage("it is cut short")
+        return msgspec.msgpack.decode(packed, type=Summary)
+    except (zlib.error, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise MalformedMessage(str(error)) from error
 
 

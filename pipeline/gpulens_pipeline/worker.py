@@ -17,6 +17,7 @@ from gpulens_pipeline.housekeeping.background import housekeeping
 from gpulens_pipeline.learning.refit import learning
 from gpulens_pipeline.node_stage import NodeStage
 from gpulens_pipeline.partition import Role
+from gpulens_pipeline.stage import Frames, Stage
 
 _SUMMARY_GATHER_S = 0.5  # summaries are small, and an urgent one has waited once already
 
@@ -28,12 +29,17 @@ def run_pipeline(
     worker = settings.worker
     brisk = msgspec.structs.replace(worker, gather_s=min(worker.gather_s, _SUMMARY_GATHER_S))
     node = Role("samples", partial(NodeStage, settings), worker)
-    cluster = Role("summaries", partial(ClusterStage, settings), brisk, eager=True)
+    cluster = Role("summaries", partial(_cluster_stage, settings, transport, store), brisk, eager=True)
     with (
         learning(settings.detectors.anomaly, transport, store) if refit else nullcontext(),
         housekeeping(settings.housekeeping, store),
     ):
         run_stages(node, cluster, transport, store, stop)
+
+
+def _cluster_stage(settings: Settings, transport: Transport, store: Store, state: Frames | None) -> Stage:
+    lanes = store.partition_lanes("samples", transport.stream_id("samples"), transport.partitions("samples"))
+    return ClusterStage(settings, state, [lane.name for lane in lanes])
 
 
 def run_stages(node: Role, cluster: Role, transport: Transport, store: Store, stop: threading.Event) -> None:

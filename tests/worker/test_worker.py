@@ -21,6 +21,7 @@ from gpulens_core.transport.base import MessagesRefused, TransportUnavailable
 from gpulens_core.transport.local import LocalTransport
 from gpulens_pipeline import cadence
 from gpulens_pipeline.partition import Partition
+from gpulens_pipeline.summary_pieces import Joiner
 from gpulens_pipeline.worker import run_stages
 from support.file_transport import FileTransport
 from support.toy_stages import HASTY, PATIENT, ToyNode, expected, numbers, stored, toy_roles
@@ -329,19 +330,23 @@ def test_a_disk_that_is_full_from_start_to_stop_is_an_error_only_without_a_broke
         run_stages(*toy_roles(), LocalTransport(), store, stop)
 
 
-def test_a_summary_that_can_never_be_sent_stops_no_samples(store, log, monkeypatch, caplog):
+def test_a_summary_that_is_refused_waits_and_then_goes_in_pieces(store, log, monkeypatch):
     partition, publish = take(log, store), log.publish
+    refusals = [MessagesRefused("Too large.", [0])] * 4  # of the whole, two sizes of piece, and the whole
 
     def refusing(topic, messages):
-        if topic == "summaries":
-            raise MessagesRefused("Too large.", [0])
+        if topic == "summaries" and refusals:
+            raise refusals.pop()
         publish(topic, messages)
 
     monkeypatch.setattr(log, "publish", refusing)
-    commit(partition, log, [0])
+    with pytest.raises(TransportUnavailable, match=r"Raise its max\.message\.bytes"):
+        commit(partition, log, [0])
     commit(partition, log, [1])
     assert plain_glob(store.root, "gpu_samples").height == 2
-    assert "findings may be missed" in caplog.text
+    piece, second = (record.value for record in log.logs("summaries")[0])
+    assert piece != Joiner(None).whole(piece) != second
+    assert Joiner(None).whole(piece) in piece
 
 
 @pytest.mark.parametrize("faulty", [0, 1])
