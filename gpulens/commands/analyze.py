@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gpulens import options, times
+from gpulens.allocators import tune_for_throughput
 from gpulens.progress import progress_bar
 from gpulens_core.errors import UserError
 from gpulens_core.records import MAX_LABEL_CHARS
@@ -78,8 +79,7 @@ def analyze(
     config: options.Config = None,
 ) -> None:
     """Diagnose logs from nvidia-smi, DCGM or dmesg."""
-    # Read as Polars is imported. Slice after slice can then reuse the same pages, which saves an eighth.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
+    tune_for_throughput()
     from gpulens import verdict
     from gpulens_pipeline.analyze.run import Request, analyzed
     from gpulens_producers.logs.options import ReadOptions

@@ -4,6 +4,7 @@ import logging
 from contextlib import closing
 
 from gpulens import options
+from gpulens.allocators import tune_for_throughput
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,7 @@ def pipeline(
     metrics: options.Metrics = None,
 ) -> None:
     """Turn the samples in Kafka into features and findings in the store. Start more to share the work."""
+    tune_for_throughput()
     from gpulens_core.monitoring import serve
     from gpulens_core.settings import load_settings
     from gpulens_core.store.layout import Store

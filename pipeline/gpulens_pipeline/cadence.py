@@ -10,6 +10,7 @@ _STEP_BYTES = 64 * MIB
 _WORKER_STEP_BYTES = 512 * MIB  # over all of a worker's partitions
 _STEPS_PER_COMMIT = 2
 _BACKLOG_BYTES = MIB
+_BACKLOG_WAITS = 5
 
 
 class Cadence:
@@ -22,16 +23,19 @@ class Cadence:
         self._uncommitted_bytes = 0
         self._largest_step_bytes = 0
         self._caught_up = False
-        self._committed_at = self._output_at = self._snapshot_at = -math.inf
+        self._backlog_at = self._committed_at = self._output_at = self._snapshot_at = -math.inf
 
     def gathered(self, size: int, now: float) -> None:
-        # So much at once comes from a backlog. Small steps would never catch up with it, so wait for more.
-        self._gathering_since = now if size >= _BACKLOG_BYTES else min(self._gathering_since, now)
+        self._gathering_since = min(self._gathering_since, now)
+        if size >= _BACKLOG_BYTES:
+            self._backlog_at = now
         self._gathered_bytes += size
 
     def step_due(self, now: float, partitions: int) -> bool:
-        waited = now - self._gathering_since >= self._settings.gather_s
-        return waited or self._gathered_bytes >= _step_bytes(partitions)
+        # Small steps would never catch up with a backlog, so it is gathered for longer.
+        in_backlog = now - self._backlog_at < self._settings.gather_s
+        wait_s = self._settings.gather_s * (_BACKLOG_WAITS if in_backlog else 1)
+        return now - self._gathering_since >= wait_s or self._gathered_bytes >= _step_bytes(partitions)
 
     def stepped(self) -> None:
         size, self._gathered_bytes, self._gathering_since = self._gathered_bytes, 0, math.inf

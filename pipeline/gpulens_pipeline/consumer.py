@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from gpulens_core import wire
 from gpulens_core.errors import UserError
@@ -22,6 +23,7 @@ _LOOK_AGAIN_BYTES = 32 * 2**20  # in one turn, so that a backlog stays in the br
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
 _ALL_CLEAR_S = 60.0
 _TRIES_AT_STOP = 3
+_AT_ONCE = 2  # more would only queue for the interpreter, each with a step in memory
 _STUCK_S = 240.0  # when its group takes its partitions away
 _TICK = wire.encode(wire.Tick())
 
@@ -33,6 +35,7 @@ class Consumer:
         self._held: dict[int, Partition] = {}
         self._reported: dict[int, int] = {}
         self._busy: set[int] = set()  # the partitions that had records at the last poll
+        self._helpers = ThreadPoolExecutor(_AT_ONCE - 1, f"{role.topic}-step")
         self._tick_at = time.monotonic() + role.settings.tick_interval_s
 
     def run(self, stopping: Callable[[], bool]) -> None:
@@ -42,6 +45,7 @@ class Consumer:
                 self._run_until(stopping, turned)
             self._wind_up()
         finally:
+            self._helpers.shutdown()
             if self._subscription:
                 self._subscription.close()
 
@@ -87,14 +91,39 @@ class Consumer:
         self._tick()
         looked_at, room = time.monotonic(), _LOOK_AGAIN_BYTES
         self._store.check_present()
-        for index in list(self._held):
-            self._apply(self._work, index)
+        for indexes in self._shifts():
+            self._work_on(indexes)
             if room > 0 and len(self._held) > 1 and time.monotonic() - looked_at >= _LOOK_AGAIN_S:
                 room -= sum(len(record.value) for record in self._take_in(0))
                 self._tick()
                 for pressing in [each for each, partition in self._held.items() if partition.is_pressing]:
                     self._apply(self._work, pressing)
                 looked_at = time.monotonic()
+
+    def _shifts(self) -> Iterator[list[int]]:
+        """The partitions, those with a step to run a few at a time."""
+        shift: list[int] = []
+        for index in list(self._held):
+            partition = self._held.get(index)
+            if partition and partition.step_due(time.monotonic(), len(self._held)):
+                shift.append(index)
+            else:
+                yield [index]
+            if len(shift) == _AT_ONCE:
+                yield shift
+                shift = []
+        if shift:
+            yield shift
+
+    def _work_on(self, indexes: list[int]) -> None:
+        """A step's Python and its Polars take turns, so one step alone leaves cores idle."""
+        others = [self._helpers.submit(self._apply, self._work, index) for index in indexes[1:]]
+        try:
+            self._apply(self._work, indexes[0])
+        finally:
+            wait(others)
+        for other in others:
+            other.result()
 
     def _work(self, partition: Partition) -> None:
         partition.work(time.monotonic(), len(self._held))

@@ -33,6 +33,14 @@ def test_a_backlog_is_gathered_until_it_ends():
     assert cadence.step_due(6, 1)
 
 
+def test_a_backlog_that_never_ends_holds_a_step_back_only_so_long():
+    cadence, due = just_committed(), []
+    for now in range(11):
+        cadence.gathered(MIB, now)
+        due.append(cadence.step_due(now, 1))
+    assert due == [False] * 10 + [True]
+
+
 def test_many_partitions_share_one_bound_on_memory():
     cadence = just_committed()
     cadence.gathered(8 * MIB, 0)

@@ -1,0 +1,14 @@
+"""Memory settings for a process that makes and frees hundreds of megabytes a second."""
+
+import gc
+import os
+
+
+def tune_for_throughput() -> None:
+    """Call it before Polars and NumPy are imported, as that is when they read their variables."""
+    # Fresh pages cost more than the work done in them, so keep freed ones for the next step.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
+    # The matrices are small, and idle BLAS threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A step's many objects form no cycles. By default each step would set off several full collections.
+    gc.set_threshold(100_000, 10, 100)
