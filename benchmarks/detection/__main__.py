@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks.detection", description=__doc__)
     add = parser.add_argument
     add(
-        "--seeds", type=seeds, default="tuning", help="tuning (the default), reporting, or a number from 3 up"
+        "--seeds", type=seeds, default="tuning", help="tuning (the default), reporting, or a number from 5 up"
     )
     add("--only", nargs="+", choices=PARTS, help="the parts to run")
     add(

@@ -19,7 +19,7 @@ Part = Literal["faults", "slow", "healthy", "live"]
 SCORED_CAUSES = tuple(cause for cause in CAUSES if cause.kind != "misplacement")
 KINDS = tuple(dict.fromkeys(cause.kind for cause in SCORED_CAUSES))
 
-SEEDS = {"tuning": 1, "reporting": 2}
+SEEDS = {"tuning": 1, "reporting": 4}
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86_400
 SLOW_INTERVAL_S = 30
 
