@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import polars as pl
 
@@ -226,7 +227,12 @@ class Partition:
         if not all(map(disk.exists, paths)):
             files = Store(self.lane.root).listing("features").files
             paths = [f.path for f in files if f.lane == self.lane.name and f.number >= numbers[0]]
-        return [pl.scan_parquet(path, glob=False).select(_WINDOW_KEY) for path in whole(paths)]
+        return [_windows_in(path) for path in whole(paths)]
+
+
+def _windows_in(path: PurePath) -> pl.LazyFrame:
+    with disk.opened(path) as file:
+        return pl.read_parquet(file.read(), columns=list(_WINDOW_KEY)).lazy()
 
 
 def _recover(lane: Lane) -> tuple[Commit, Frames | None]:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import PurePath
 
 import polars as pl
 
@@ -20,6 +20,7 @@ from gpulens_core.store.lane import BOOKS
 from gpulens_core.store.layout import Store
 from gpulens_core.store.models import take_turn
 from gpulens_core.store.space import FIX, outlook
+from gpulens_core.store.version import format_path
 from gpulens_core.text import printable
 from gpulens_pipeline.housekeeping.tidying import DISK_FULL, Tidying
 
@@ -62,7 +63,7 @@ def store_clock(store: Store) -> Callable[[], float]:
     """This machine's clock, or a shared disk's if that is behind: too late a time would delete too much."""
     probe, ahead_s = store.root / BOOKS / "staging" / f"{secrets.token_hex(8)}.tmp", 0.0
     with suppress(OSError):
-        if disk.exists(probe.parent):
+        if disk.exists(format_path(store.root)):
             disk.write(probe, b"")
             ahead_s = max(time.time() - disk.stat(probe).st_mtime, 0)
             disk.remove(probe)
@@ -72,7 +73,7 @@ def store_clock(store: Store) -> Callable[[], float]:
 class Housekeeper:
     def __init__(self, settings: HousekeepingSettings, store: Store, stopping: Callable[[], bool]) -> None:
         self._settings, self._store, self._stopping = settings, store, stopping
-        self._damaged: dict[Path, float | None] = {}  # with its time of change, as it may be restored
+        self._damaged: dict[PurePath, float | None] = {}  # with its time of change, as it may be restored
         self._said: list[str] = []
         self._was_short = False
         for outcome in ("ok", "failed"):
