@@ -14,6 +14,8 @@ x-locked: &locked
 
 x-full: &full
   <<: *locked
+  # For S3, put GPULENS_STORE=s3://BUCKET/PREFIX and the AWS_* variables into this file.
+  env_file: [{path: store.env, required: false}]
   build: {context: .., dockerfile: deploy/Dockerfile, target: full}
 
 x-settings: &settings

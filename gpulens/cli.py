@@ -33,7 +33,7 @@ COMMANDS = (
     "simulate",
     "doctor",
 )
-_NOT_WITH_THE_AGENT = {"apprise", "duckdb", "numpy", "polars", "pyarrow", "sklearn", "streamlit"}
+_NOT_WITH_THE_AGENT = {"apprise", "duckdb", "numpy", "obstore", "polars", "pyarrow", "sklearn", "streamlit"}
 
 
 class _Commands(TyperGroup):

@@ -18,7 +18,7 @@ from support.broker import free_port
 from support.fake_nvml import FakeNvml
 from support.results import GPULENS, gpulens
 
-HEAVY = {"polars", "pyarrow", "numpy", "duckdb", "streamlit", "sklearn", "pandas", "matplotlib"}
+HEAVY = {"polars", "pyarrow", "numpy", "duckdb", "streamlit", "sklearn", "pandas", "matplotlib", "obstore"}
 LIST_MODULES_AT_EXIT = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules, file=sys.stderr))

@@ -138,6 +138,15 @@ def test_the_store_is_one_volume_that_the_dashboard_cannot_write(everything, tmp
     assert [part for part, each in mounts.items() if each["readOnly"]] == ["dashboard"]
 
 
+def test_a_store_on_s3_needs_no_volume_and_only_its_users_get_the_keys(tmp_path):
+    manifests = render(EVERYTHING | {"store": {"url": "s3://telemetry/gpulens", "s3Secret": "keys"}})
+    assert settings_by_part(manifests, tmp_path)["pipeline"].store == "s3://telemetry/gpulens"
+    assert "persistentvolumeclaim" not in str(manifests).lower()
+    given = {part: pod["containers"][0].get("envFrom") for part, pod in pods(manifests).items()}
+    users = dict.fromkeys(("pipeline", "alerts", "dashboard"), [{"secretRef": {"name": "keys"}}])  # noqa: RUF024
+    assert given == users | {"agent": None, "poller": None}
+
+
 def test_a_volume_for_one_node_keeps_its_users_together(usual, everything):
     for part in ("pipeline", "dashboard"):
         template = of_kind(usual, "Deployment")[part]["spec"]["template"]

@@ -28,6 +28,8 @@ settings:
     mode: "off"
 
 store:
+  url: ""  # s3://BUCKET/PREFIX, in place of a volume
+  s3Secret: ""  # a Secret whose keys are the AWS_* variables: see docs/store.md
   existingClaim: ""  # in place of the claim that the chart makes
   # With ReadWriteOnce, all that use the store run on one node. ReadWriteMany lets them spread.
   accessMode: ReadWriteOnce

@@ -20,6 +20,6 @@
 {{- fail "A Kafka login needs settings.kafka.sasl_mechanism, such as SCRAM-SHA-512." }}
 {{- end }}
 {{- if hasKey $settings "store" }}
-{{- fail "settings.store is the chart's to set. Choose the volume under store." }}
+{{- fail "settings.store is the chart's to set. Choose the volume or the url under store." }}
 {{- end }}
 {{- end }}

@@ -9,8 +9,9 @@ A part other than the agent, with its service account. Takes a dict of:
 {{- $this := list .root .part }}
 {{- $values := .root.Values }}
 {{- $own := get $values .part }}
+{{- $volume := ternary "" .store (not (not $values.store.url)) }}
 {{- $affinity := deepCopy ($own.affinity | default dict) }}
-{{- if and .store (eq $values.store.accessMode "ReadWriteOnce") }}
+{{- if and $volume (eq $values.store.accessMode "ReadWriteOnce") }}
 {{- $users := dict "matchLabels" (dict "gpulens/store" (include "gpulens.prefix" .root)) }}
 {{- $together := dict "labelSelector" $users "topologyKey" "kubernetes.io/hostname" }}
 {{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
@@ -51,6 +52,9 @@ spec:
           env:
             {{- include "gpulens.env" $this | nindent 12 }}
             {{- with .env }}{{ toYaml . | nindent 12 }}{{ end }}
+          {{- if and .store $values.store.s3Secret }}
+          envFrom: [{secretRef: {name: {{ quote $values.store.s3Secret }}}}]
+          {{- end }}
           ports:
             - {{ .port | default (dict "name" "metrics" "containerPort" 9410) | toJson }}
           {{- include "gpulens.probes" (.probe | default (dict "httpGet" (dict "path" "/healthz" "port" "metrics"))) | indent 10 }}
@@ -58,12 +62,12 @@ spec:
           securityContext: {{- include "gpulens.locked" . | nindent 12 }}
           volumeMounts:
             {{- include "gpulens.volumeMounts" $this | nindent 12 }}
-            {{- with .store }}
+            {{- with $volume }}
             - {name: store, mountPath: /store, readOnly: {{ eq . "read" }}}
             {{- end }}
       volumes:
         {{- include "gpulens.volumes" $this | nindent 8 }}
-        {{- if .store }}
+        {{- if $volume }}
         - name: store
           persistentVolumeClaim:
             claimName: {{ $values.store.existingClaim | default (include "gpulens.name" (list .root "store")) | quote }}

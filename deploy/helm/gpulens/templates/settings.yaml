@@ -7,7 +7,7 @@
 {{- with .Values.kafka.clientSecret }}
 {{- $kafka = merge $kafka (dict "tls" true "tls_cert_file" (printf "/secrets/%s/tls.crt" .) "tls_key_file" (printf "/secrets/%s/tls.key" .)) }}
 {{- end }}
-{{- $own := dict "store" "/store" "kafka" $kafka "agent" (dict "scheduler" "kubernetes") }}
+{{- $own := dict "store" (.Values.store.url | default "/store") "kafka" $kafka "agent" (dict "scheduler" "kubernetes") }}
 {{- if ne (include "gpulens.actions" .) "off" }}{{ $_ := set $own "actions" (dict "scheduler" "kubernetes") }}{{ end }}
 {{- mergeOverwrite $own (deepCopy .Values.settings) | toToml }}
 {{- end -}}

@@ -1,4 +1,4 @@
-{{- if and (not .Values.store.existingClaim) (or .Values.pipeline.enabled .Values.dashboard.enabled (include "gpulens.alerting" .)) -}}
+{{- if and (not .Values.store.url) (not .Values.store.existingClaim) (or .Values.pipeline.enabled .Values.dashboard.enabled (include "gpulens.alerting" .)) -}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
