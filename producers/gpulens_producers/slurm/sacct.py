@@ -15,13 +15,25 @@ FIELDS = (
     "ReqTRES,AllocTRES,TotalCPU,MaxRSS,TRESUsageInTot,JobName"
 )
 COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -D -P --noconvert -S now-30days -E now -o {FIELDS}"
+MAX_CHARS = 2**30  # it is held in memory, and gzip can hide any size
+
+
+def _whole(source: Source) -> str:
+    pieces, size = [], 0
+    for piece in source.text():
+        if (size := size + len(piece)) > MAX_CHARS:
+            raise UserError(
+                f"It holds over {MAX_CHARS >> 20} MiB of text. Export a shorter period at a time."
+            )
+        pieces.append(piece)
+    return "".join(pieces)
 
 
 def read_sacct(path: Path, name: str, zone: tzinfo) -> Accounts:
     """`zone` is that of times that name none."""
     source = Source(name, path, "")
     try:
-        text = "".join(source.text())
+        text = _whole(source)
         accounts = (
             read_json(text) if text.lstrip()[:1] == "{" else read_text(re.split("\r\n?|\n", text), zone)
         )
