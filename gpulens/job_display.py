@@ -23,8 +23,9 @@ _BOTTLENECKS = {
     "cpu": "its GPUs waited for CPUs. Ask for more, or move preprocessing off the CPU.",
     "memory": "its GPUs waited while the host was short of memory. Ask for more, or run fewer loaders.",
     "network": "its GPUs waited for a congested network.",
-    "idle": "for at least half of the time its GPUs did no work.",
+    "idle": "at least half of its GPU time went without work.",
 }
+_LONGEST_UNWRITTEN_S = 1200  # the pipeline writes a running job's row more often than this
 _percent = "{:.0f}%".format
 
 
@@ -46,7 +47,7 @@ def _cells(run: Run) -> dict[str, str]:
         "ID": cell("job_id"),
         "JOB": cell("job") + (" *" if run["simulated"] else ""),
         "USER": run["user"] or cell("namespace"),
-        "STATE": cell("state"),
+        "STATE": cell("state", "was {}".format if _is_snapshot(run) else str),
         "GPUS": cell("gpus"),
         "START (UTC)": cell("start", "{:%Y-%m-%d %H:%M}".format),
         "RAN FOR": duration(run_s) if run_s is not None and (run["end"] or run["state"]) else _no_time(run),
@@ -57,18 +58,25 @@ def _cells(run: Run) -> dict[str, str]:
     }
 
 
+def _is_snapshot(run: Run) -> bool:
+    """Nothing will tell what became of it but another import."""
+    return bool(run["imported"] and not run["end"])
+
+
 def _no_time(run: Run) -> str:
     return "-" if run["state"] else RUNNING
 
 
 def _run_s(run: Run) -> float | None:
-    """Earlier releases stored only the two times."""
+    """A running job's row is minutes old. Earlier releases stored only the two times."""
     known: float | None = run["run_s"]
-    return (
-        (run["end"] - run["start"]).total_seconds()
-        if known is None and run["end"] and run["start"]
-        else known
-    )
+    if not run["start"]:
+        return known
+    span_s: float = ((run["end"] or datetime.now(UTC)) - run["start"]).total_seconds()
+    if known is None:
+        return span_s if run["end"] else None
+    goes_on = run["state"] == RUNNING and not run["end"] and not run["imported"]
+    return span_s if goes_on and 0 < span_s - known < _LONGEST_UNWRITTEN_S else known
 
 
 def print_profile(run: Run) -> None:
@@ -133,7 +141,7 @@ def _state(run: Run) -> str:
     state: str = run["state"] or (ENDED if run["end"] else RUNNING)
     if run["state"] == ENDED:
         return "ended (the scheduler did not say how)"
-    when = " when it was imported" if run["imported"] and not run["end"] else ""
+    when = " when it was imported" if _is_snapshot(run) else ""
     return state + when + (f" ({run['reason']})" if run["reason"] else "")
 
 

@@ -43,11 +43,13 @@ def import_records(
     # Without JobIDRaw, an array's task has another run id than it has elsewhere.
     aliases = {_alias(row): row["id"] for row in stored}
     homes |= {_alias(row)[1:]: row["cluster"] for row in stored}
+    watched = _watched_as(records, stored)
     rows: dict[str, Row] = {}
     for record in sorted(records, key=lambda record: not record.has_raw_id):
         job = record.job
         home = homes.get(job.run_id) or homes.get((job.job_id, job.submitted))
-        row = _row(record, cluster or home or default or record.cluster or "default")
+        home = cluster or home or default or watched.get(record.cluster) or record.cluster
+        row = _row(record, home or "default")
         name: str = row["id"]
         if name not in known and name not in rows:
             name = aliases.get(_alias(row), name)
@@ -57,6 +59,12 @@ def import_records(
     _write(store, changed)
     new = len(rows.keys() - known.keys())
     return Outcome(list(rows.values()), new, len(changed) - new)
+
+
+def _watched_as(records: Sequence[Record], stored: list[Row]) -> dict[str | None, str]:
+    """The agents' name for each of Slurm's clusters. Under two names, a job's history would be cut in two."""
+    live = {row["run_id"]: row["cluster"] for row in stored if not row.get("imported")}
+    return {record.cluster: live[record.job.run_id] for record in records if record.job.run_id in live}
 
 
 def merged(old: Row, new: Row) -> Row:

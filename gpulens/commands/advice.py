@@ -46,11 +46,16 @@ def advice(
     if as_json:
         options.print_json({"advice": found, "comparisons": comparisons.to_dicts()})
         return
+    recurring = recurring_runs(runs).height
     display.print_wrapped(
         f"{counted(len(found), 'piece')} of advice. Of {counted(runs.height, 'run')}, "
-        f"{recurring_runs(runs).height:,} belong to a recurring job."
+        f"{recurring:,} belong to a recurring job."
     )
-    if not found:
+    if recurring and not found:
+        display.print_wrapped(
+            f"Their requests fit, or fewer than {FEWEST_RUNS} of their completed runs were measured."
+        )
+    elif not found:
         display.print_wrapped(
             f"A job recurs once it has completed {FEWEST_RUNS} times under a name of its own, unlike bash or "
             "interactive. `gpulens jobs import` adds a history from sacct."

@@ -50,6 +50,13 @@ def import_files(
     notices = [f"{name}: {notice}" for name, accounts in read.items() for notice in _notices(accounts)]
     if guessed:
         notices.append("Times were taken as UTC. If sacct ran in another zone, import again with --timezone.")
+    # A run that was watched shows what the agents call the cluster.
+    unseen = {row["cluster"] for row in rows} - {row["cluster"] for row in rows if not row.get("imported")}
+    if not (cluster or configured) and (unseen := unseen - {settings.cluster}):
+        notices.append(
+            f"Give the agents and the poller the same `cluster` ({', '.join(sorted(unseen))}), or their "
+            "runs will be kept apart from these."
+        )
     result = {
         **{"jobs": len(rows), "new": new, "updated": updated, "gpu_jobs": len(gpus), "gpus": sum(gpus)},
         "steps": sum(accounts.steps for accounts in read.values()),

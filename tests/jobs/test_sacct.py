@@ -143,9 +143,33 @@ def test_the_manual_gives_the_command_that_messages_do():
     assert COMMAND in manual.replace("\\\n  ", "")
 
 
-@pytest.mark.parametrize(("tasks", "peak"), [("31", 16 * GIB), ("", None)])
+@pytest.mark.parametrize(("tasks", "peak"), [("31", (16 + 1) * GIB), ("", None)])
 def test_one_tasks_memory_is_not_taken_for_its_nodes(read, tasks, peak):
     job, step = JOB | {"NTasks": ""}, STEP | {"TRESUsageInTot": "", "NTasks": tasks}
     batch = step | {"JobID": "7_2.batch", "NTasks": ""}
     found = jobs(read(text(job, batch, step, job, batch, fields=job)))
     assert [each.host_memory_peak_bytes for each in found] == [peak, GIB]
+
+
+@pytest.mark.parametrize(
+    ("steps", "peak_gib"),
+    [
+        ([("n1", 1, 30, 10), ("n1", 2, 31, 10), ("n1", 30, 40, 5)], 20),
+        ([("n1", 1, 30, 10), ("n1", 30, 50, 12)], 12),
+        ([("n1", 1, 30, 10), ("n2", 1, 30, 12)], 12),
+        ([("n1", 1, 30, 20), ("n1", 1, 30, 20)], 32),  # all that it had there
+        ([("n1", 1, 30, 40), ("n1", 1, 30, 1)], 40),
+    ],
+)
+def test_steps_that_run_side_by_side_on_a_node_add_up(read, steps, peak_gib):
+    rows, objects = [], []
+    for number, (node, first_min, last_min, gib) in enumerate(steps):
+        start, end = NOON + 60 * first_min, NOON + 60 * last_min
+        place = {"JobID": f"7_2.{number}", "NodeList": node, "NNodes": "1", "TRESUsageInTot": f"mem={gib}G"}
+        rows.append(STEP | place | {"Start": str(start), "End": str(end)})
+        used = {"requested": {"total": [{"type": "mem", "count": gib * GIB}]}}
+        objects.append({"nodes": {"range": node}, "time": {"start": start, "end": end}, "tres": used})
+    given = [{"type": "mem", "count": 65_536}, {"type": "node", "count": 2}]
+    job = {"job_id": 9, "state": {"current": "FAILED"}, "time": {"submission": NOON}, "steps": objects}
+    for content in (text(JOB, *rows), json.dumps({"jobs": [job | {"tres": {"allocated": given}}]})):
+        assert jobs(read(content))[0].host_memory_peak_bytes == peak_gib * GIB

@@ -126,6 +126,16 @@ def test_a_limit_that_cuts_ordinary_runs_off_is_raised():
     assert (line_of(advice), advice.saving) == ("#SBATCH --time=1-06:00:00", {"gpu_h": 8})
 
 
+def test_a_shorter_limit_leaves_room_for_all_the_runs_of_a_requeued_job():
+    pieces = [
+        run(day * DAY + piece * 3 * HOUR, 2 * HOUR, job_id=str(day), state=state, time_limit_s=DAY)
+        for day in range(3)
+        for piece, state in enumerate(["preempted", "ended", "completed"])
+    ]
+    advice = advice_on(*pieces)["time_limit"]
+    assert (advice.evidence["longest_s"], line_of(advice)) == (6 * HOUR, "#SBATCH --time=10:00:00")
+
+
 def test_a_kubernetes_deadline_leaves_room_for_the_wait():
     advice = advice_on(*daily(scheduler="kubernetes", time_limit_s=DAY, wait_s=3 * HOUR))["time_limit"]
     assert advice.change == [f"activeDeadlineSeconds: {5 * HOUR}"]

@@ -133,3 +133,10 @@ def test_an_empty_store_or_period_is_no_error(store, tmp_path):
 def test_bad_usage_is_one_message(store, arguments, message):
     with pytest.raises(UserError, match=message):
         output(store, *arguments.split())
+
+
+def test_no_advice_is_not_put_down_to_too_few_runs_when_a_job_recurs(tmp_path):
+    store = Store.create(str(tmp_path / "store"))
+    commit(store, jobs=jobs_of(*(watched(n * HOUR) for n in range(3))))
+    assert "Their requests fit" in output(store, "advice")
+    assert "A job recurs once" in output(store, "advice", "--since", "2026-03-01T13:00")

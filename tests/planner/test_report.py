@@ -69,6 +69,20 @@ def test_time_is_used_lost_idle_or_unmeasured(store):
     assert [rows["bob"][name] for name in figures] == [None, 16, 0, None]
 
 
+def test_a_run_that_was_imported_under_another_cluster_name_counts_once(store):
+    jobs = [
+        run(0, run_id="seen", cluster="slurm's name", imported=True, revision=2),
+        watched(0, run_id="seen"),
+        run(0, run_id="twice", user="bob", cluster="a", imported=True, revision=2) | {"end": None},
+        run(0, 2 * HOUR, run_id="twice", user="bob", imported=True),
+        *(watched(0, run_id="alike", user="eve", cluster=name) for name in "ab"),
+    ]
+    found = {
+        user: (row["allocated_gpu_h"], row["unmeasured_gpu_h"]) for user, row in by_user(store, jobs).items()
+    }
+    assert found == {"ada": (1, 0), "bob": (2, 2), "eve": (2, 0)}
+
+
 def test_a_shared_finding_is_counted_once_and_cut_to_the_period(store):
     jobs = [
         watched(0, 8 * HOUR, gpus=3, findings=["nfs"]),

@@ -1,5 +1,7 @@
 """`gpulens jobs` with filters, `jobs show` and `jobs import`."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from support.results import at, commit, finding, table
@@ -98,6 +100,35 @@ def test_an_import_keeps_what_was_measured_live(store, cli, imports):
     assert {name: run[name] for name in measured} == measured
     assert (run["id"], run["state"], run["run_s"], run["cpus"]) == (LIVE["id"], "completed", 3600, 8)
     assert "differ by 60 min" in imports(HEADER + DONE, "--timezone", "Europe/Berlin", how=cli.refused)
+
+
+def test_history_goes_to_the_cluster_in_which_its_runs_were_watched(store, cli, imports):
+    def history(*lines):
+        return "Cluster|" + HEADER + "".join(f"alps|{line}" for line in lines)
+
+    commit(store, jobs=table("jobs", [LIVE | {"imported": False}]))
+    joined = imports(history(DONE.replace("7_2|9", "5|5"), DONE), "--timezone", "UTC")
+    assert (joined["new"], joined["clusters"], joined["notices"]) == (1, ["lab"], [])
+    (notice,) = imports(history(DONE.replace("7_2|9", "4|4")), "--timezone", "UTC")["notices"]
+    assert "the same `cluster` (alps)" in notice
+
+
+def test_a_running_job_has_run_until_now_unless_its_row_is_left_over(store, cli):
+    now = datetime.now(UTC)
+    runs = {"fresh": (600, False), "old": (7200, False), "imported": (600, True)}
+    rows = [
+        {"id": name, "job": name, "start": now - timedelta(seconds=age_s), "imported": imported}
+        | {"state": "running", "run_s": 30.0, "revision": 1}
+        for name, (age_s, imported) in runs.items()
+    ]
+    commit(store, jobs=table("jobs", rows))
+    lines = {line.split()[0]: line for line in cli("jobs").splitlines()}
+    assert [("30 s" in lines[name], "was running" in lines[name]) for name in runs] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
+    assert " min so far" in cli("jobs", "show", "fresh")
 
 
 def test_naming_the_zone_puts_an_earlier_import_right(cli, imports):

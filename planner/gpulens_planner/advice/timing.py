@@ -1,5 +1,6 @@
 """A truer time limit, and a run that is slower than its earlier ones."""
 
+from collections import defaultdict
 from statistics import fmean, median
 
 from gpulens_core.findings import cost, counted
@@ -30,7 +31,7 @@ def time_limit(history: History) -> Advice | None:
 
 
 def _shorter(history: History, runs: list[Run], limit_s: float) -> Advice | None:
-    longest_s = history.most(lambda run: run.limited_s)
+    longest_s = _longest_whole_s(history)
     # The further the runs are apart, the further the next may lie beyond them.
     spread_s = longest_s - median(run.limited_s for run in runs)
     advised_s = _round_limit(max(_HEADROOM * longest_s, longest_s + spread_s))
@@ -47,6 +48,14 @@ def _shorter(history: History, runs: list[Run], limit_s: float) -> Advice | None
         slurm=_sbatch_time(advised_s),
         kubernetes=[f"activeDeadlineSeconds: {advised_s}"],
     )
+
+
+def _longest_whole_s(history: History) -> float:
+    """A requeued Slurm job may resume from checkpoints. Left alone, it would need all its runs' time."""
+    totals_s: defaultdict[str, float] = defaultdict(float)
+    for run in history.runs:
+        totals_s[(run.scheduler == "slurm" and run.job_id) or run.id] += run.limited_s
+    return max(totals_s.values())
 
 
 def _longer(history: History, limit_s: float) -> Advice | None:

@@ -23,11 +23,18 @@ _START, _END, _STOP = pl.col("start"), pl.col("end"), pl.col("stop")
 def gpu_runs(jobs: pl.DataFrame) -> pl.DataFrame:
     """With `stop`: the end or, for an unfinished run, as far as it is known to have got."""
     known_s = pl.coalesce("run_s", pl.col("gpu_time_s") / pl.col("gpus"), 0)
-    return jobs.filter(pl.col("gpus") > 0).with_columns(
+    return _once(jobs.filter(pl.col("gpus") > 0)).with_columns(
         pl.col("simulated").fill_null(False),
         stop=pl.coalesce(_END, after(_START, known_s)),
         card_share=card_share(pl.col("gpu_model")),
     )
+
+
+def _once(runs: pl.DataFrame) -> pl.DataFrame:
+    """A run that was imported under another name for its cluster is in `jobs` twice."""
+    imported = (pl.col("imported") & (pl.col("scheduler") == "slurm")).fill_null(False)
+    best_first = runs.sort(imported, _END.is_null(), "revision", descending=[False, False, True])
+    return best_first.filter(~imported | pl.struct("run_id", "user").is_first_distinct())
 
 
 def crossing(runs: pl.DataFrame, period: Period) -> pl.DataFrame:

@@ -63,7 +63,7 @@ def _record(job: Any, steps: list[Step]) -> Record:
         start=micros(_count(job, "time.start")),
         end=micros(_count(job, "time.end")),
         time_limit_s=60 * (_count(job, "time.limit") or 0) or None,
-        nodes=parse_hostlist(nodes if isinstance(nodes := _at(job, "nodes"), str) else ""),
+        nodes=_nodes(job, "nodes"),
         node_count=_count(job, "allocation_nodes"),
         cpus=_count(job, "required.CPUs"),
         container=True if _text(job, "container") else None,
@@ -86,8 +86,16 @@ def _step(step: Any) -> Step:
     # What the text format calls TRESUsageIn is "requested" here.
     peak, total = (_tres(step, f"tres.requested.{name}", 1).get("mem") for name in ("max", "total"))
     return Step(
-        _cpu_time_s(step), node_memory(peak, total, _count(step, "nodes.count"), _count(step, "tasks.count"))
+        _cpu_time_s(step),
+        node_memory(peak, total, _count(step, "nodes.count"), _count(step, "tasks.count")),
+        _nodes(step, "nodes.range"),
+        micros(_count(step, "time.start")),
+        micros(_count(step, "time.end")),
     )
+
+
+def _nodes(item: Any, path: str) -> tuple[str, ...]:
+    return parse_hostlist(found if isinstance(found := _at(item, path), str) else "")
 
 
 def _cpu_time_s(item: Any) -> float:

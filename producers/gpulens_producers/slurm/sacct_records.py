@@ -1,8 +1,10 @@
 """What both of sacct's formats are read into, and how a job's steps are folded into it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,6 +25,9 @@ _MAX_COUNT = 2**31 - 1
 class Step(NamedTuple):
     cpu_time_s: float | None
     node_memory_bytes: float  # infinite where it could be anything
+    nodes: tuple[str, ...]
+    start_us: int | None
+    end_us: int | None
 
 
 @dataclass
@@ -60,9 +65,23 @@ def with_steps(job: SchedulerJob, steps: Iterable[Step]) -> SchedulerJob:
     """A job's own CPU time already includes its steps'. Zero means that it was not gathered."""
     steps = list(steps)
     peak = max((step.node_memory_bytes for step in steps), default=0)
+    if len(steps) > 1 and peak < math.inf:
+        # Their peaks need not have coincided, and Slurm would not have let them pass the request.
+        given = job.memory_bytes / (job.node_count or 1) if job.memory_bytes else math.inf
+        peak = max(peak, min(_most_at_once(steps), given))
     cpu_time_s = job.cpu_time_s or sum(step.cpu_time_s or 0 for step in steps)
     known_peak = peak if 0 < peak < math.inf else None
     return replace(job, cpu_time_s=cpu_time_s or None, host_memory_peak_bytes=known_peak)
+
+
+def _most_at_once(steps: list[Step]) -> float:
+    """Steps that run side by side on a node share the job's memory there."""
+    changes: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)
+    for step in (step for step in steps if step.node_memory_bytes):
+        size = step.node_memory_bytes
+        for node in step.nodes or ("",):
+            changes[node] += (step.start_us or 0, size), (step.end_us or math.inf, -size)
+    return max((max(accumulate(size for _, size in sorted(each))) for each in changes.values()), default=0)
 
 
 def settled(job: SchedulerJob, given: dict[str, float], asked: dict[str, float]) -> SchedulerJob:

@@ -45,7 +45,7 @@ def read_text(lines: Iterable[str], zone: tzinfo) -> Accounts:
                 latest.pop(key, None)
                 accounts.rejected.append(f"line {number}: {error}")
         elif key in latest:
-            steps.setdefault(id(latest[key]), {})[step] = _step(row, step)
+            steps.setdefault(id(latest[key]), {})[step] = _step(row, step, zone)
             accounts.steps += 1
         else:
             accounts.stray_steps += 1
@@ -82,7 +82,7 @@ def _record(row: Row, zone: tzinfo) -> Record:
     raw_id = row["jobidraw"] or job_id
     if (submitted := _time(row["submit"], zone)) is None:
         raise ValueError("it has no time of submission")
-    elapsed_s = parse_amount(row["elapsedraw"]) or parse_duration(row["elapsed"])
+    elapsed_s = _elapsed_s(row)
     start, end = _time(row["start"], zone), _time(row["end"], zone)
     if start and end and elapsed_s and end - start < elapsed_s * 10**6:
         end = _time(row["end"], zone, fold=1)  # in the hour that autumn repeats
@@ -111,12 +111,22 @@ def _record(row: Row, zone: tzinfo) -> Record:
     return Record(job, label(row["cluster"]), elapsed_s, has_raw_id=raw_id.isdecimal())
 
 
-def _step(row: Row, name: str) -> Step:
+def _step(row: Row, name: str, zone: tzinfo) -> Step:
     # Usage, unlike an allocation, is in bytes where it has no unit.
     used = dict(item.partition("=")[::2] for item in row["tresusageintot"].split(","))
     tasks = row["ntasks"] or ("1" if name in ("batch", "extern") else "")
     sizes = (row["maxrss"], used.get("mem", ""), row["nnodes"] or row["allocnodes"], tasks)
-    return Step(parse_duration(row["totalcpu"]), node_memory(*map(parse_amount, sizes)))
+    start = end = None
+    with suppress(ValueError):
+        start, end = _time(row["start"], zone), _time(row["end"], zone)
+    if start and not end and (elapsed_s := _elapsed_s(row)) is not None:
+        end = start + int(elapsed_s) * 10**6
+    memory = node_memory(*map(parse_amount, sizes))
+    return Step(parse_duration(row["totalcpu"]), memory, parse_hostlist(row["nodelist"]), start, end)
+
+
+def _elapsed_s(row: Row) -> float | None:
+    return parse_amount(row["elapsedraw"]) or parse_duration(row["elapsed"])
 
 
 def _requested_bytes(text: str, counts: dict[str, float | None]) -> float | None:
