@@ -37,6 +37,14 @@ class Held(msgspec.Struct):
     since_us: int
 
 
+class Ended(msgspec.Struct):
+    """A verdict that is over, while a slower partition may still bring more of its incident."""
+
+    verdict: Verdict
+    incident: str
+    watermark_us: int
+
+
 class ClusterState(msgspec.Struct):
     numbers: dict[str, int] = {}  # the last summary taken from each partition
     incidents: list[Incident] = []
@@ -44,6 +52,7 @@ class ClusterState(msgspec.Struct):
     progress: dict[str, Progress] = {}
     held: dict[str, Held] = {}
     unplaced: list[Verdict] = []
+    ended: list[Ended] = []
     unheard: dict[str, int] = {}  # partitions that have yet to send their first summary, and since when
 
 
@@ -109,14 +118,19 @@ class ClusterStage:
         verdicts = {
             each.id: each for each in (*state.unplaced, *self._release(horizon_us, now_us), *of_gangs)
         }
-        merged = merge(state.incidents, (verdicts | self._ready).values())
+        past = [(each.verdict, each.incident) for each in state.ended]
+        merged = merge(state.incidents, (verdicts | self._ready).values(), past)
         self._ready = {}
         for incident in merged.changed:
             finding = self._findings[incident.id] = finding_row(incident)
             self._ledger.charge(finding, charges_of(incident, finding))
-        state.incidents = [incident for incident in merged.incidents if incident.is_open]
+        furthest_us = max(lane.watermark_us for lane in lanes)
+        state.ended = [each for each in state.ended if horizon_us - each.watermark_us <= self._deadline_us]
+        state.ended += [Ended(*each, furthest_us) for each in merged.ended]
+        recent = {each.incident for each in state.ended}
+        state.incidents = [each for each in merged.incidents if each.is_open or each.id in recent]
         state.unplaced = merged.unplaced
-        if merged.changed:
+        if merged.changed or len(state.incidents) < len(merged.incidents):
             self._placed = _members(state.incidents)
         self._ledger.end_quiet(horizon_us)
 

@@ -1,7 +1,7 @@
 """Finds each verdict its incident."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpulens_pipeline import causes
@@ -12,23 +12,32 @@ Key = tuple[str | None, ...]
 
 
 class Merged(NamedTuple):
-    incidents: list[Incident]  # those that are open, or ended just now
+    incidents: list[Incident]  # those that were given, and new ones
     changed: list[Incident]
     unplaced: list[Verdict]  # asides that an incident may yet want
+    ended: list[tuple[Verdict, str]]  # verdicts that ended just now, with their incidents' ids
 
 
-def merge(incidents: list[Incident], verdicts: Iterable[Verdict]) -> Merged:
+def merge(
+    incidents: list[Incident], verdicts: Iterable[Verdict], past: Sequence[tuple[Verdict, str]] = ()
+) -> Merged:
+    """A verdict that comes late may still find its incident through one of the `past`."""
     incidents, changed, unplaced = list(incidents), {}, []
     homes = {member: incident for incident in incidents for member in incident.open}
     latest = {name: home.open[name] for name, home in homes.items()}
-    fresh = []
+    fresh, ended = [], []
     for verdict in verdicts:
         if home := homes.get(verdict.id):
             latest[verdict.id], changed[home.id] = verdict, home
             home.update(verdict)
+            ended += [] if verdict.closed_at is None else [(verdict, home.id)]
         else:
             fresh.append(verdict)
     members = _Members()
+    by_id, anew = {incident.id: incident for incident in incidents}, {verdict.id for verdict in fresh}
+    for verdict, name in past if fresh else ():
+        if verdict.id not in anew:
+            members.add(verdict, by_id[name])
     for name, verdict in latest.items() if fresh else ():
         members.add(verdict, homes[name])
     # In the order in which they opened, so that each finds the incidents as they stood then.
@@ -42,7 +51,8 @@ def merge(incidents: list[Incident], verdicts: Iterable[Verdict]) -> Merged:
         home.update(verdict)
         members.add(verdict, home)
         changed[home.id] = home
-    return Merged(incidents, list(changed.values()), unplaced)
+        ended += [] if verdict.closed_at is None else [(verdict, home.id)]
+    return Merged(incidents, list(changed.values()), unplaced, ended)
 
 
 class _Members:

@@ -103,3 +103,29 @@ def test_a_partition_that_has_yet_to_speak_is_waited_for_until_the_deadline():
     assert kinds_found([first, empty("slow", 100)], lanes) == ["hardware_fault"]
     assert kinds_found([first, empty("lane", 121)], lanes) == ["hardware_fault"]
     assert kinds_found([(0, encode_summary(with_a_finding()))], lanes) == ["hardware_fault"]  # it is urgent
+
+
+@pytest.mark.parametrize("role", ["aside", "effect"])
+def test_what_a_slower_partition_brings_joins_an_incident_that_has_ended(role):
+    """In a backlog, one partition may be read to a fault's end before its job's others reach its start."""
+    (fault,) = with_a_finding().verdicts
+    cause = replace(fault, kind="thermal_throttling", role="brake", lost_s=10, closed_at=fault.opened_at + 9)
+    waiting = replace(cause, id="waiting", kind="straggler", role=role, lost_s=70)
+
+    def findings(*turns):
+        state, rows = None, {}
+        for number, (at_s, verdicts) in enumerate(turns):
+            stage = ClusterStage(Settings(), state)
+            stage.take(Summary("lane", number, micros(at_s), verdicts, []), micros(at_s))
+            stage.settle(micros(at_s))
+            for table in stage.drain(Stamp("cluster", 0, 0)).tables.values():
+                rows |= {row["id"]: row for row in table.to_dicts()}
+            state = saved_and_loaded(stage.state())
+        return list(rows.values()), state["cluster"].item()
+
+    (at_once,), _ = findings((0, [cause, waiting]))
+    assert at_once["lost_gpu_seconds"] == 80
+    begun = replace(waiting, lost_s=5, closed_at=None)
+    found, state = findings((0, [cause]), (50, [begun]), (100, [waiting]), (300, []))
+    assert found == [at_once]
+    assert cause.id.encode() not in state
