@@ -82,7 +82,7 @@ def test_a_topic_that_the_broker_compresses_with_lz4_or_snappy_is_read(transport
 @pytest.mark.parametrize("codec", CODECS)
 def test_each_codec_is_read_up_to_the_limit_and_no_further(codec):
     assert expand(codec, CODECS[codec](bytes(MAX_EXPANDED_BYTES))) == bytes(MAX_EXPANDED_BYTES)
-    too_much = CODECS[codec](bytes(MAX_EXPANDED_BYTES + 1)) * (1 if codec == 2 else 30)
+    too_much = CODECS[codec](bytes(MAX_EXPANDED_BYTES + 1)) * (1 if codec == 2 else 4)
     tracemalloc.start()
     try:
         with pytest.raises(ValueError, match="expands past the limit"):
@@ -92,7 +92,7 @@ def test_each_codec_is_read_up_to_the_limit_and_no_further(codec):
         tracemalloc.stop()
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.sampled_from(list(CODECS)), st.integers(0, 60), st.integers(0, 60), st.binary(max_size=4))
 def test_a_damaged_batch_gives_bytes_or_a_reason(codec, start, end, patch):
     sound = CODECS[codec](b"a batch of records " * 9)

@@ -70,7 +70,9 @@ class _Batches:
 
 
 class _CompressedBatch(DefaultRecordBatch):  # type: ignore[misc]
-    __slots__ = ()
+    __slots__ = ()  # the same layout, so that a batch can be turned into one
+    _buffer: bytearray
+    _pos: int
 
     def __iter__(self) -> Iterator[Any]:
         try:
@@ -81,7 +83,7 @@ class _CompressedBatch(DefaultRecordBatch):  # type: ignore[misc]
             value.reason = f"a compressed batch of {value.span} {error}"
             time = (self.max_timestamp, self.timestamp_type)
             return iter([DefaultRecord(0, self.last_offset, *time, None, value, [])])
-        self._buffer, self._pos, self._decompressed = expanded, 0, True  # type: ignore[has-type]
+        self._buffer, self._pos, self._decompressed = expanded, 0, True  # type: ignore[misc]
         return self
 
 
