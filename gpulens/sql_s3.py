@@ -23,7 +23,6 @@ def _filesystem(**options: str) -> Any:
         session_token=options.get("session_token"),
         region=options["region"],
         endpoint_override=options.get("endpoint"),
-        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE") or None,
         connect_timeout=5,
         request_timeout=60,
     )

@@ -8,6 +8,7 @@ import threading
 import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import NamedTuple
 
 import obstore
@@ -20,7 +21,8 @@ from support.broker import HOST, MissingTool, free_port
 from support.workers import wait_until
 
 BUCKET, KEY_ID, SECRET = "gpulens", "TESTKEYID7Q2", "test-secret-9f3k"
-_PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+_PARTS = ("master", "volume", "filer", "s3")
+_PORTS = [f"{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
 
 
 def environ(port):
@@ -55,16 +57,15 @@ class Seaweed:
         self._command = [
             *(weed, "server", "-s3", "-dir=.", "-s3.config=users.json", f"-ip={HOST}", f"-ip.bind={HOST}"),
             *("-master.telemetry=false", "-s3.port.iceberg=0", "-s3.iam=false", "-master.peers=none"),
-            *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-volume.minFreeSpace=0"),
+            *("-master.volumeSizeLimitMB=4096", "-volume.max=32", "-volume.minFreeSpace=0"),
             *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
             *(f"-{name}={port}" for name, port in self._ports.items()),
         ]
 
     def __enter__(self):
+        env = {"HOME": str(self._folder)}
         with (self._folder / "weed.log").open("ab") as log:
-            self.process = subprocess.Popen(
-                self._command, cwd=self._folder, stdout=log, stderr=log, env={"HOME": str(self._folder)}
-            )
+            self.process = subprocess.Popen(self._command, cwd=self._folder, stdout=log, stderr=log, env=env)
         try:
             wait_until(self._takes_a_file)
         except BaseException:
@@ -75,12 +76,16 @@ class Seaweed:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+        for part in _PARTS:  # no flag moves these
+            Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(
+                missing_ok=True
+            )
 
     def _takes_a_file(self):
-        """The first put makes the bucket."""
+        """The first put makes the bucket. A new server holds the second for some 15 s."""
         assert self.process.poll() is None, (self._folder / "weed.log").read_text()[-2000:]
         with suppress(obstore.exceptions.BaseError, OSError):
-            return obstore.put(self._client(), "ready", b"yes")
+            return [obstore.put(self._client(), name, b"yes") for name in ("first", "second")]
 
     def _options(self):
         keys = {"access_key_id": KEY_ID, "secret_access_key": SECRET, "region": "us-east-1"}

@@ -60,7 +60,7 @@ class StoreAway(OSError, UserError):
         if self.status is None:
             reason = "gives no answer (check AWS_ENDPOINT_URL, its certificate and the network)"
         else:
-            answer = f"{self.status} {code[1]}" if code else self.status
+            answer = f"{self.status} {code[1]}" if code and self.status < 500 else self.status
             reason = f"{_MEANINGS.get(self.status, 'fails')}, with status {answer}"
         super().__init__(errno.EIO, f"the object store {reason}")
 

@@ -1,11 +1,9 @@
 """Requests to an object store, through obstore. Each failure is a StoreAway."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from obstore.exceptions import BaseError
@@ -40,10 +38,6 @@ def _client(bucket: str, retries: int, allow_http: str = "false", **config: Any)
     }
     retry: Any = {"max_retries": retries, "retry_timeout": timedelta(seconds=20)}
     try:
-        if bundle := os.environ.get("AWS_CA_BUNDLE"):
-            options["root_certificate"] = Path(bundle).read_bytes()
         return S3Store(bucket, **config, client_options=options, retry_config=retry)
-    except (BaseError, OSError, ValueError):
-        raise UserError(
-            "AWS_CA_BUNDLE or another of the AWS_* variables has a value that cannot be used."
-        ) from None
+    except (BaseError, ValueError):
+        raise UserError("One of the AWS_* variables has a value that cannot be used.") from None
