@@ -1,0 +1,1 @@
+"""Workloads: reading them, describing them, and making new ones like them."""
