@@ -1,4 +1,7 @@
+import io
+import itertools
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -10,9 +13,10 @@ from polars.testing import assert_frame_equal
 
 import gpulens
 from gpulens_core.store import disk
-from gpulens_core.store.commit_rows import rows_of_commits
+from gpulens_core.store.commit_rows import batches, rows_of_commits
 from gpulens_core.store.layout import Store, store_identity
 from gpulens_core.store.read import read
+from gpulens_core.store.s3 import StoreAway
 from gpulens_core.tables import SCHEMAS
 from gpulens_pipeline.housekeeping import compaction, merging, tidying
 from support.tidying import DAY, HOUR, contents, events, exact, globbed, put, tidy
@@ -157,3 +161,33 @@ def test_a_file_that_cannot_be_opened_is_not_called_damaged(store, monkeypatch):
     report = tidy(store)
     assert (report.damaged, report.tables["host_samples"].merged_files) == ([], 2)
     assert [problem.startswith("Cannot tidy events") for problem in report.problems] == [True]
+
+
+def test_new_files_that_wait_out_their_grace_count_against_that_half(store, monkeypatch):
+    def used():
+        return sum(path.stat().st_size for path in store.root.glob("_gpulens/swaps/**/*.staged"))
+
+    dice = random.Random(0)
+    for lane in "abcdef" * 2:
+        rows = events(*range(200)).with_columns(node=pl.Series(dice.randbytes(99).hex() for _ in range(200)))
+        put(store, lane, events=rows, host_samples=rows)
+    free = 5 * sum(file.stat().st_size for file in store.files("events")[:2])
+    monkeypatch.setattr(disk, "free_bytes", lambda _: free - used())
+    for turn in range(3):
+        tidy(store, at=turn * 600, grace_s=HOUR)
+    assert 0 < used() <= free / 2
+
+
+def test_a_request_that_fails_within_a_file_is_not_taken_for_damage(store, monkeypatch):
+    class Failing(io.FileIO):
+        def read(self, size=-1):
+            if next(reads_left) == 0:
+                raise StoreAway("status code: 503", store.root)
+            return super().read(size)
+
+    put(store, events=events(*range(50_000)))
+    monkeypatch.setattr(disk, "opened", Failing)
+    for good_reads in range(4):
+        reads_left = itertools.count(good_reads, -1)
+        with pytest.raises(StoreAway):
+            list(batches(store.files("events")[0]))

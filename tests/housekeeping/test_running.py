@@ -1,5 +1,6 @@
 """The command, the worker's turns, and the outlook for the disk."""
 
+import errno
 import json
 import logging
 import math
@@ -175,3 +176,19 @@ def test_a_young_store_goes_by_its_hours_so_far(store):
     tidy(store)
     size, settings = store.files("events")[0].stat().st_size, HousekeepingSettings()
     assert outlook(store, settings, NOW + 6 * HOUR).daily_bytes == 4 * size
+
+
+def test_a_clock_that_could_not_be_checked_deletes_nothing(store, monkeypatch, cli):
+    def refused_once(path, data):
+        if data:
+            return write(path, data)
+        monkeypatch.setattr(disk, "write", write)
+        raise OSError(errno.EIO, "Input/output error")
+
+    real, write = background.time.time, disk.write
+    put(store, stored=real() - NOW, events=events(0, day=(real() - NOW) / DAY))
+    monkeypatch.setattr(background.time, "time", lambda: real() + 400 * DAY)
+    monkeypatch.setattr(disk, "write", refused_once)
+    settings = HousekeepingSettings(grace_s=0, keep_days=KeepDays(events=9))
+    background.Housekeeper(settings, store, lambda: False).turn(background.store_clock(store))
+    assert globbed(store) == [0]

@@ -211,3 +211,16 @@ def test_removals_are_synced_before_the_link_that_would_repeat_their_rows(store,
     )
     tidy(store, at=HOUR, grace_s=HOUR)
     assert seen == [[], [0, 1]]
+
+
+@pytest.mark.parametrize(("ahead", "grace_s"), [(60, 0), (900 * DAY, HOUR)])
+def test_a_swap_made_by_a_clock_that_was_ahead_does_not_wait_for_that_time(store, ahead, grace_s):
+    for code in range(2):
+        put(store, events=events(code))
+    old = store.files("events")
+    tidy(store, at=ahead, grace_s=HOUR)
+    tidy(store, grace_s=grace_s)
+    assert all(path.exists() for path in old) == bool(grace_s)
+    for turn in (1, 2):
+        tidy(store, at=turn * grace_s, grace_s=grace_s)
+    assert_finished(store, [0, 1])

@@ -25,6 +25,8 @@ from gpulens_core.store.lane import BOOKS, Draft, Lane, StorePath, Swap, decode
 from gpulens_core.store.names import TableFile
 from gpulens_core.store.version import raise_format
 
+_FAR_AHEAD_US = 86_400 * 10**6  # more than the workers' clocks differ by
+
 
 class Plan(msgspec.Struct, frozen=True):
     old: tuple[StorePath, ...]
@@ -64,7 +66,9 @@ class Ledger:
         """Take the next step of each swap whose grace period is over."""
         now_us, remaining = int(now_s * 1e6), []
         for swap in self.swaps:
-            if now_us - swap.since_us < grace_s * 1e6:
+            if grace_s and swap.since_us - now_us > _FAR_AHEAD_US:  # by a clock that has been put right
+                remaining.append(msgspec.structs.replace(swap, since_us=now_us))
+            elif grace_s and now_us - swap.since_us < grace_s * 1e6:
                 remaining.append(swap)
             elif swap.placed:
                 disk.erase_folder(self.folder(swap))

@@ -6,7 +6,8 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import cache
 from pathlib import PurePath
 
 import polars as pl
@@ -60,14 +61,27 @@ def housekeeping(settings: HousekeepingSettings, store: Store) -> Iterator[None]
 
 
 def store_clock(store: Store) -> Callable[[], float]:
-    """This machine's clock, or a shared disk's if that is behind: too late a time would delete too much."""
-    probe, ahead_s = store.root / BOOKS / "staging" / f"{secrets.token_hex(8)}.tmp", 0.0
-    with suppress(OSError):
-        if disk.exists(format_path(store.root)):
+    """This machine's clock, or a shared disk's if that is behind: too late a time would delete too much.
+
+    It raises OSError until the two have been compared, unless the disk is too full for that.
+    """
+
+    @cache
+    def ahead_s() -> float:
+        if not disk.exists(format_path(store.root)):
+            return 0
+        probe = store.root / BOOKS / "staging" / f"{secrets.token_hex(8)}.tmp"
+        try:
             disk.write(probe, b"")
-            ahead_s = max(time.time() - disk.stat(probe).st_mtime, 0)
-            disk.remove(probe)
-    return lambda: time.time() - ahead_s
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            return 0
+        ahead = time.time() - disk.stat(probe).st_mtime
+        disk.remove(probe)
+        return max(ahead, 0)
+
+    return lambda: time.time() - ahead_s()
 
 
 class Housekeeper:
@@ -83,8 +97,8 @@ class Housekeeper:
 
     def turn(self, clock: Callable[[], float]) -> None:
         """It never raises."""
-        self.watch_disk(clock())
         try:
+            self.watch_disk(clock())
             self._store.check_present()
             start_s = int(clock()) // self._settings.interval_s * self._settings.interval_s
             if self._settings.enabled and self._is_my_turn(start_s):

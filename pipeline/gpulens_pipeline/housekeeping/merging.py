@@ -12,10 +12,12 @@ import pyarrow.parquet as pq
 from gpulens_core.store import disk
 from gpulens_core.store.commit_rows import COMMIT, batches
 from gpulens_core.store.footers import COMMITS_KEY, Damaged, parquet
+from gpulens_core.store.names import is_merged
 
 _ROW_GROUP_BYTES = 32 * 2**20  # in memory
 _LOOSE_BATCHES = 64  # each costs far more than its few rows until it is joined to the others
-_ZSTD_LEVEL = 6
+_ZSTD_LEVEL, _QUICK_ZSTD_LEVEL = 6, 1
+_LARGE_COMMIT_BYTES = 2**20
 
 
 def write_merged(files: Sequence[PurePath], target: PurePath, without_ids: pl.Series | None = None) -> int:
@@ -26,7 +28,7 @@ def write_merged(files: Sequence[PurePath], target: PurePath, without_ids: pl.Se
         unwanted = without_ids.to_arrow().cast(schema.field("id").type)
         rows = (batch.filter(pc.invert(pc.is_in(batch["id"], unwanted))) for batch in rows)
     counts: list[tuple[int, int]] = []
-    with disk.writing(target) as file, _writer(file, schema) as writer:
+    with disk.writing(target) as file, _writer(file, schema, _zstd_level(files)) as writer:
         for group in gathered(rows, _ROW_GROUP_BYTES):
             counts += pl.Series(group[COMMIT]).rle().struct.unnest().select("value", "len").rows()
             writer.write_table(_concat([schema.empty_table(), group.drop(COMMIT)]))
@@ -71,12 +73,18 @@ def _schema_of(files: Sequence[PurePath]) -> pa.Schema:
     return pa.unify_schemas(sorted(schemas, key=len, reverse=True))
 
 
-def _writer(file: object, schema: pa.Schema) -> pq.ParquetWriter:
+def _zstd_level(files: Sequence[PurePath]) -> int:
+    """Large commits come from a busy worker, whose CPU is worth more than the last few percent of space."""
+    new_bytes = sum(disk.stat(file).st_size for file in files if not is_merged(file))
+    return _QUICK_ZSTD_LEVEL if new_bytes >= len(files) * _LARGE_COMMIT_BYTES else _ZSTD_LEVEL
+
+
+def _writer(file: object, schema: pa.Schema, zstd_level: int) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         file,
         schema,
         compression="zstd",
-        compression_level=_ZSTD_LEVEL,
+        compression_level=zstd_level,
         use_dictionary=[name for name in schema.names if name != "ts"],
         column_encoding={"ts": "DELTA_BINARY_PACKED"} if "ts" in schema.names else None,
         write_page_checksum=True,

@@ -1,12 +1,15 @@
 """One swap's worth of work on one table."""
 
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePath
 
 import polars as pl
 
+from gpulens_core.errors import UserError
 from gpulens_core.hourly import HOURLY
 from gpulens_core.store import disk
 from gpulens_core.store.damage import is_whole
@@ -14,8 +17,8 @@ from gpulens_core.store.footers import Damaged
 from gpulens_core.store.layout import Listing, Store
 from gpulens_core.store.names import TableFile
 from gpulens_core.store.space import stored_s
-from gpulens_core.store.swaps import Proposal
-from gpulens_core.tables import REVISED_TABLES
+from gpulens_core.store.swaps import Ledger, Proposal
+from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 from gpulens_pipeline.housekeeping import compaction, retention, rollup
 from gpulens_pipeline.housekeeping.merging import write_merged
 from gpulens_pipeline.housekeeping.report import TableReport
@@ -43,7 +46,7 @@ class TableWork:
             return
         today = retention.folder_of(datetime.fromtimestamp(self.now_s, UTC).date())
         files = (file for file in self.listing.files if self.listing.is_settled(file) and file not in taken)
-        room = disk.free_bytes(self.store.root) / 2  # the rest is the pipeline's
+        room = _room(self.store)
         for run in compaction.merges((f for f in files if f.path not in self.damaged), today, self.ripe_s):
             if (room := room - _size(run)) < 0:
                 return
@@ -125,6 +128,21 @@ class TableWork:
                 self.proposal.replace(old, name)
             self.report.rolled_up_files += len(update.features)
             yield
+
+
+def _room(store: Store) -> float:
+    """Half of what would be free but for the new files of all swaps so far. The rest is the pipeline's."""
+    free, waiting = disk.free_bytes(store.root), 0
+    if math.isinf(free):
+        return free
+    for table in SCHEMAS:
+        with suppress(OSError, UserError):  # that table's own tidying tells of it
+            ledger = Ledger.read(store.root, table)
+            new = (
+                ledger.staged(s, name) for s in ledger.swaps if not s.placed for name in ledger.plan(s).new
+            )
+            waiting += sum(disk.stat(path).st_size for path in new)
+    return (free - waiting) / 2
 
 
 def _size(files: list[TableFile]) -> int:
