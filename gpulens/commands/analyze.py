@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from gpulens import options, times
-from gpulens.allocators import tune_for_throughput
 from gpulens.progress import progress_bar
+from gpulens.runtime import tune_for_throughput
 from gpulens_core.errors import UserError
 from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_core.settings import load_settings

@@ -4,7 +4,7 @@ import logging
 from contextlib import closing
 
 from gpulens import options
-from gpulens.allocators import tune_for_throughput
+from gpulens.runtime import tune_for_throughput
 
 log = logging.getLogger(__name__)
 

@@ -18,11 +18,11 @@ from kafka.admin import (
     ScramMechanism,
     UserScramCredentialUpsertion,
 )
-from kafka.net.transport import KafkaSSLTransport
 from msgspec.structs import replace
 
 from gpulens_core.errors import UserError
 from gpulens_core.settings.kafka import KafkaSettings
+from gpulens_core.transport import kafka_connection
 from gpulens_core.transport.base import TransportUnavailable
 from gpulens_core.transport.kafka import KafkaTransport
 from support.broker import HOST, Broker, free_port
@@ -157,13 +157,13 @@ def test_a_bad_login_stops_a_reader_but_a_sender_may_try_again(log_in, changes, 
 
 
 def test_a_busy_client_still_hears_that_its_login_was_refused(log_in, monkeypatch):
-    receive = KafkaSSLTransport._sock_recv
+    receive = kafka_connection._receive
 
-    def receive_after_the_broker_has_hung_up(transport):
+    def receive_after_the_broker_has_hung_up(connection):
         time.sleep(0.3)
-        return receive(transport)
+        return receive(connection)
 
-    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", receive_after_the_broker_has_hung_up)
+    monkeypatch.setattr(kafka_connection, "_receive", receive_after_the_broker_has_hung_up)
     with pytest.raises(UserError, match="refused the login"):
         log_in(sasl_password="hunter2").check()
 

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 # The first release with topic ids. Naming a release also keeps clients from connecting as they are made.
 OLDEST_BROKER = (2, 8)
+_READ_BYTES = 2**20
 _LOGIN_ERRORS = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>[\w-]{1,63}(\.[\w-]{1,63})*\.?)):(\d{1,5})")
 
@@ -45,20 +46,30 @@ class _Manager(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _build_transport(self, node: object, timeout_at: float | None = None) -> Any:
         transport = await super()._build_transport(node, timeout_at)
-        receive = transport._sock_recv
-
-        def receive_last_words() -> tuple[bytes, Exception | None]:
-            # The original drops an answer that it reads together with the hang-up, as a refusal of a login
-            # often is. The next read finds the hang-up again.
-            data, error = receive()
-            return data, None if data else error
-
-        transport._sock_recv = receive_last_words
+        transport._sock_recv = lambda: _receive(transport._sock)
         return transport
 
     def _note_failure(self, error: Exception) -> None:
         if isinstance(error, _LOGIN_ERRORS) and not self.bootstrapped:
             self._refusal = error
+
+
+def _receive(connection: socket.socket) -> tuple[bytes, Exception | None]:
+    """What has arrived, or else why the connection is over.
+
+    kafka-python's own drops an answer that it reads together with the hang-up, as a refused login often is.
+    It also reads 4 KiB at a time, and after each read waits for a busy worker to hand back the interpreter.
+    """
+    pieces: list[bytes] = []
+    try:
+        while piece := connection.recv(_READ_BYTES):
+            pieces.append(piece)
+        error: Exception | None = errors.KafkaConnectionError("socket disconnected")
+    except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        error = None
+    except OSError as cause:
+        error = errors.KafkaConnectionError(cause)
+    return b"".join(pieces), None if pieces else error  # the next read finds the end again
 
 
 class Network:

@@ -1,7 +1,8 @@
-"""Memory settings for a process that makes and frees hundreds of megabytes a second."""
+"""Interpreter and allocator settings for a process that makes and frees much memory."""
 
 import gc
 import os
+import sys
 
 
 def tune_for_throughput() -> None:
@@ -12,3 +13,5 @@ def tune_for_throughput() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A step's many objects form no cycles. By default each step would set off several full collections.
     gc.set_threshold(100_000, 10, 100)
+    # A step calls Polars hundreds of times, and after each call may wait this long for another thread.
+    sys.setswitchinterval(0.0005)
