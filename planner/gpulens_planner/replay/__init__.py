@@ -1,0 +1,1 @@
+"""Replaying a workload under another policy, capacity or size of request."""
