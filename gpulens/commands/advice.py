@@ -30,6 +30,7 @@ def advice(
     from gpulens_core.store.read import read
     from gpulens_planner.advice.comparison import compare
     from gpulens_planner.advice.history import FEWEST_RUNS, recurring_runs
+    from gpulens_planner.advice.stored import advice_for
 
     first = None if since is None else times.moment("--since", since, datetime.now(UTC))
     opened = reading.open_store(store, config)
@@ -42,7 +43,7 @@ def advice(
             )
     if first:
         runs = runs.filter(pl.col("start") >= first)
-    found, comparisons = advising.advice_for(opened, runs), compare(runs)
+    found, comparisons = advice_for(opened, runs), compare(runs)
     if as_json:
         options.print_json({"advice": found, "comparisons": comparisons.to_dicts()})
         return

@@ -44,7 +44,8 @@ def list_jobs(
         if any(value or value == "" for value in context.params.values()):
             raise UserError(f"Put the options after the command: gpulens jobs {command} ... --store DIR")
         return
-    from gpulens import display, job_choice, job_display, reading
+    from gpulens import display, job_display, reading
+    from gpulens_core import job_choice
     from gpulens_core.findings import row_json
     from gpulens_core.store.read import read
 
@@ -79,21 +80,19 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Explain one job: what it used, what held it back, its findings, and what to ask for next time."""
-    import polars as pl
-
-    from gpulens import display, job_choice, job_display, reading
-    from gpulens.advising import advice_for_run, print_advice
-    from gpulens_core.findings import counted, row_json, worst_first
+    from gpulens import display, job_display, reading
+    from gpulens.advising import print_advice
+    from gpulens_core import job_choice
+    from gpulens_core.findings import counted, row_json
     from gpulens_core.runbooks import finding_with_runbook
     from gpulens_core.store.read import read
+    from gpulens_planner.advice.stored import advice_for_run
 
     opened = reading.open_store(store, config)
     runs = job_choice.filtered(read(opened, "jobs"), {"cluster": cluster and as_text(cluster)}, [], None)
     found = job_choice.named(runs, as_text(name))
     run = found.row(0, named=True)
-    # A row of an earlier release lists no findings.
-    own = pl.col("cluster").eq_missing(run["cluster"]) & pl.col("run_id").is_in([run["run_id"]])
-    findings = worst_first(read(opened, "findings").filter(pl.col("id").is_in(run["findings"] or []) | own))
+    findings = job_choice.findings_of(run, read(opened, "findings"))
     advice = advice_for_run(opened, run)
     if as_json:
         told = [finding_with_runbook(finding) for finding in findings.iter_rows(named=True)]

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from gpulens.advising import advice_for_run
 from gpulens.cli import app
 from gpulens_core.errors import UserError
 from gpulens_core.store.layout import Store
+from gpulens_planner.advice.stored import advice_for_run
 from support.job_history import GIB, HOUR, jobs_of, node, run, watched
 from support.results import HOSTILE, commit, finding, table
 

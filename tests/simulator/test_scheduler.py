@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpulens.advising import advice_for
 from gpulens_core import wire
 from gpulens_core.settings import Settings
 from gpulens_core.store.layout import Store
@@ -14,6 +13,7 @@ from gpulens_core.transport.base import Record
 from gpulens_pipeline.cluster_stage import ClusterStage
 from gpulens_pipeline.node_stage import NodeStage
 from gpulens_pipeline.stage import Stamp
+from gpulens_planner.advice.stored import advice_for
 from gpulens_planner.report.period import Period
 from gpulens_planner.report.reading import read_report
 from gpulens_planner.report.totals import Prices, by_group, overall

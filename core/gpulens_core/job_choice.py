@@ -1,11 +1,13 @@
-"""Which rows of `jobs` a command is about."""
+"""Which rows of `jobs` a command or a page is about."""
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 import polars as pl
 
 from gpulens_core.errors import UserError
+from gpulens_core.findings import worst_first
 from gpulens_core.scheduling import ENDED, QUEUED, RUNNING, UNFINISHED
 
 _USUAL_STATES = (*UNFINISHED, ENDED, "completed", "failed", "cancelled", "timeout", "out_of_memory")
@@ -48,3 +50,9 @@ def named(runs: pl.DataFrame, name: str) -> pl.DataFrame:
         raise UserError(f"No job in the store has the id or name {name!r}. `gpulens jobs` lists them.")
     # The latest run that has started has more to show than one that waits.
     return found.sort("start", "submitted", "id", descending=True, nulls_last=True)
+
+
+def findings_of(run: Mapping[str, Any], findings: pl.DataFrame) -> pl.DataFrame:
+    """Worst first. A row of an earlier release lists none, so those that name the run count too."""
+    own = pl.col("cluster").eq_missing(run["cluster"]) & pl.col("run_id").is_in([run["run_id"]])
+    return worst_first(findings.filter(pl.col("id").is_in(run["findings"] or []) | own))
