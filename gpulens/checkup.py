@@ -16,8 +16,10 @@ from gpulens_core.transport.base import TransportUnavailable
 from gpulens_core.transport.kafka import KafkaTransport
 from gpulens_producers.agent import scheduler
 from gpulens_producers.agent.checkup import check_collectors, check_scheduler, check_spool, could_write
+from gpulens_producers.agent.node import system_of
 from gpulens_producers.agent.scheduler import Status
-from gpulens_producers.agent.schedulers import reported_name
+from gpulens_producers.agent.schedulers import find_scheduler, reported_name
+from gpulens_producers.collectors.base import Unavailable
 from gpulens_producers.collectors.system import entries
 
 
@@ -39,7 +41,7 @@ class Report(msgspec.Struct):
 def checkup(settings: Settings) -> Report:
     scheduler.log.setLevel(logging.ERROR)  # the report says the same
     node = reported_name(settings)
-    statuses = check_collectors(settings) | {"scheduler": check_scheduler(settings, node)}
+    statuses = check_collectors(settings) | {"scheduler": _check_scheduler(settings, node)}
     return Report(
         node=node,
         collectors=[_check(name, status) for name, status in statuses.items()],
@@ -55,15 +57,29 @@ def _check(name: str, status: Status) -> Check:
 
 
 def checkup_text(report: Report) -> str:
-    collectors = [line for check in report.collectors for line in _lines(check)]
-    others = [line for check in (report.spool, report.broker, report.store) for line in _lines(check)]
+    width = max(len(check.name) for check in (*report.collectors, report.broker)) + 1
+    collectors = [line for check in report.collectors for line in _lines(check, width)]
+    others = [line for check in (report.spool, report.broker, report.store) for line in _lines(check, width)]
     return "\n".join([f"Collectors on {report.node}", *collectors, "", "Delivery", *others])
 
 
-def _lines(check: Check) -> list[str]:
+def _lines(check: Check, width: int) -> list[str]:
     first, *rest = [*(check.detail or "").splitlines(), *([f"Fix: {check.fix}"] if check.fix else [])] or [""]
-    head = f"  {check.name:<11} {check.state:<13}"
+    head = f"  {check.name:<{width}} {check.state:<13}"
     return [(head + first).rstrip(), *(" " * len(head) + line for line in rest)]
+
+
+def _check_scheduler(settings: Settings, node: str) -> Status:
+    status = check_scheduler(settings, node)
+    if status.state != "ok" or (found := find_scheduler(settings, node)) is None or found.name == "slurm":
+        return status
+    from gpulens_producers.kubernetes.checkup import check_kubernetes  # it loads HTTP
+
+    try:
+        notes = check_kubernetes(settings.kubernetes, system_of(settings.agent), node)
+    except Unavailable as error:
+        return Status("failed", f"{found.name}: {error.reason}", error.fix)
+    return Status("ok", "\n".join(filter(None, [status.reason, *notes])))
 
 
 def _check_broker(settings: Settings) -> Status:
