@@ -51,3 +51,5 @@ class Workload:
     nodes: pl.DataFrame = field(default_factory=NODES.to_frame)  # empty if the source does not say
     origin: datetime | None = None  # in the site's time zone; None if the source has no calendar
     notes: tuple[str, ...] = ()  # what was left out or assumed, and why
+    # JOB, with a `run_s` of 0: those that were cancelled in the queue, or still wait.
+    unstarted: pl.DataFrame = field(default_factory=JOB.to_frame)
