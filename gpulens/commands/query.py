@@ -19,8 +19,9 @@ def query(
     and topology. "DESCRIBE features" lists a table's columns.
     """
     from gpulens import display, reading, sql
+    from gpulens_core.store.sql import connect
 
-    with sql.as_a_command(), sql.connect(reading.open_store(store, config), text) as connection:
+    with sql.as_a_command(), connect(reading.open_store(store, config), text) as connection:
         result = sql.run(connection, text)
         if as_json:
             display.print_json_list([] if result is None else sql.json_rows(result))

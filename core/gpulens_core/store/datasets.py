@@ -1,8 +1,9 @@
-"""A table on S3 for DuckDB, whose own S3 client is an extension that it would have to download."""
+"""A table as an Arrow dataset, so that DuckDB gets rows without reaching for files itself."""
 
 import os
 from collections.abc import Sequence
 from functools import cache
+from pathlib import PurePath
 from typing import Any
 
 import pyarrow.dataset as ds
@@ -28,11 +29,16 @@ def _filesystem(**options: str) -> Any:
     )
 
 
-def dataset(paths: Sequence[S3Path], table: str) -> Any:
+def dataset(paths: Sequence[PurePath], table: str) -> Any:
     """It streams, and fetches only the columns and row groups that a query wants."""
-    parquet, source = ds.ParquetFileFormat(), _filesystem(**client_options())
-    fragments = [
-        parquet.make_fragment(f"{path.bucket}/{path.key}", source, file_size=disk.stat(path).st_size)
-        for path in paths
-    ]
+    parquet = ds.ParquetFileFormat()
+    if isinstance(paths[0], S3Path):
+        source = _filesystem(**client_options())
+        fragments = [
+            parquet.make_fragment("/".join(path.parts[1:]), source, file_size=disk.stat(path).st_size)
+            for path in paths
+        ]
+    else:
+        source = fs.LocalFileSystem()
+        fragments = [parquet.make_fragment(str(path), source) for path in paths]
     return ds.FileSystemDataset(fragments, SCHEMAS[table].to_frame().to_arrow().schema, parquet, source)
