@@ -1,7 +1,7 @@
 """Findings as people and scripts see them."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import msgspec
@@ -85,17 +85,20 @@ def some_of(names: list[Any], plural: str) -> str:
     return ", ".join(map(str, names)) if len(names) <= _MOST_NAMED else f"{len(names):,} {plural}"
 
 
-def clock(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+def clock(moment: datetime, zone: tzinfo = UTC) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}"
 
 
-def period(finding: Mapping[str, Any]) -> str:
+def zoned_clock(moment: datetime, zone: tzinfo) -> str:
+    return f"{clock(moment, zone)} {moment.astimezone(zone):%Z}"
+
+
+def period(finding: Mapping[str, Any], zone: tzinfo = UTC) -> str:
     start, end = finding["start"], finding["end"]
     if end is None:
-        return (
-            f"since {clock(start)} UTC, {'open when the log ends' if finding['imported'] else 'still open'}"
-        )
-    return f"{clock(start)} UTC, ended after {duration((end - start).total_seconds())}"
+        state = "open when the log ends" if finding["imported"] else "still open"
+        return f"since {zoned_clock(start, zone)}, {state}"
+    return f"{zoned_clock(start, zone)}, ended after {duration((end - start).total_seconds())}"
 
 
 def cost(lost_gpu_seconds: float | None) -> str:

@@ -1,9 +1,18 @@
 """Text for people to read."""
 
+import re
+
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
 
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that it cannot steer a terminal or forge a line."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def inert(cell: str) -> str:
+    """A spreadsheet runs text that begins like a formula, even in quotes, but not after an apostrophe."""
+    return _FORMULA.sub(r"\1'", printable(cell))
 
 
 def as_text(name: str) -> str:

@@ -1,7 +1,7 @@
-"""The script that Streamlit runs. Its one argument is the store."""
+"""The script that Streamlit runs."""
 
-import sys
-
+from gpulens_dashboard import serving
 from gpulens_dashboard.page import show_page
+from gpulens_dashboard.view import Viewer
 
-show_page(sys.argv[1])
+show_page(serving.settings, Viewer("operator", may_write=True))

@@ -1,19 +1,35 @@
-"""HTML that the page and the report share. Every value goes through `text`."""
+"""HTML that the pages and the report share. Every value goes through `text`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from html import escape
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from gpulens_core.details import details
-from gpulens_core.findings import KINDS, clock, figures, quantity
+from gpulens_core.findings import (
+    KINDS,
+    clock,
+    cost,
+    figures,
+    members,
+    period,
+    place,
+    quantity,
+    some_of,
+)
 from gpulens_core.metrics.model import unit_of
 from gpulens_core.text import printable
 
 STYLE = files("gpulens_dashboard").joinpath("style.css").read_text(encoding="utf-8")
+
+
+class Tile(NamedTuple):
+    label: str
+    value: str
+    note: str = ""
 
 
 def text(value: object) -> str:
@@ -24,6 +40,41 @@ def aside(words: str) -> str:
     return f'<p class="gl-aside">{text(words)}</p>'
 
 
+def alarm(words: str) -> str:
+    return f'<p class="gl-alarm" role="status">{text(words)}</p>'
+
+
+def title(words: str, note: str = "") -> str:
+    return f'<h1 class="gl-title">{text(words)} <small>{text(note)}</small></h1>'
+
+
+def section(words: str, note: str = "") -> str:
+    return f'<h2 class="gl-section">{text(words)} <small>{text(note)}</small></h2>'
+
+
+def link(words: object, address: str | None) -> str:
+    return text(words) if address is None else f'<a class="gl-link" href="{text(address)}">{text(words)}</a>'
+
+
+def tiles(items: Iterable[Tile]) -> str:
+    cells = (
+        f"<div>{aside(label)}<b>{text(value)}</b>{aside(note) if note else ''}</div>"
+        for label, value, note in items
+    )
+    return f'<div class="gl-tiles">{"".join(cells)}</div>'
+
+
+def card(finding: Mapping[str, Any], address: str, zone: tzinfo = UTC) -> str:
+    """A finding in a list. All of it is one link."""
+    lost = finding["lost_gpu_seconds"]
+    price = "" if lost is None else f'<span class="gl-price">{cost(lost)} lost</span>'
+    facts = (place(finding), some_of(members(finding, "job"), "jobs"), period(finding, zone))
+    return (
+        f'<a class="gl-card" href="{text(address)}"><div>{heading(finding)}{price}</div>'
+        f"<div>{text(finding['summary'])}</div>{aside(' · '.join(filter(None, facts)))}</a>"
+    )
+
+
 def heading(finding: Mapping[str, Any]) -> str:
     """Its severity, its kind, and whether it is over or simulated."""
     severity = text(finding["severity"])
@@ -32,18 +83,19 @@ def heading(finding: Mapping[str, Any]) -> str:
     return f'<span class="gl-tag gl-{severity}">{severity}</span> <b>{text(finding["kind"])}</b>{tags}'
 
 
-def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str]) -> str:
-    lines = details(finding, in_full=True) | {"Next step": finding["action"], "Id": finding["id"]}
+def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str], zone: tzinfo = UTC) -> str:
+    lines = details(finding, in_full=True) | {"When": period(finding, zone)}
+    lines |= {"Next step": finding["action"], "Id": finding["id"]}
     kind = finding["kind"]
-    link = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
+    runbook = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
     return (
-        f'<div class="gl-verdict"><div>{heading(finding)}{link}</div>'
-        f'<p class="gl-summary">{text(finding["summary"])}</p>{_definitions(lines.items(), "gl-facts")}</div>'
+        f'<div class="gl-verdict"><div>{heading(finding)}{runbook}</div>'
+        f'<p class="gl-summary">{text(finding["summary"])}</p>{definitions(lines.items())}</div>'
     )
 
 
 def evidence(finding: Mapping[str, Any]) -> str:
-    return _definitions(((_label(name), value) for name, value in figures(finding).items()), "gl-figures")
+    return definitions(((_label(name), value) for name, value in figures(finding).items()), "gl-figures")
 
 
 def _label(name: str) -> str:
@@ -53,25 +105,34 @@ def _label(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _definitions(lines: Iterable[tuple[str, str]], style: str) -> str:
+def definitions(lines: Iterable[tuple[str, str]], style: str = "gl-facts") -> str:
     items = "".join(f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in lines)
     return f'<dl class="{style}">{items}</dl>'
 
 
-def table(frame: pl.DataFrame) -> str:
-    styles = [' class="gl-number"' if dtype.is_numeric() else "" for dtype in frame.dtypes]
-    head = "".join(f"<th{style}>{text(name)}</th>" for style, name in zip(styles, frame.columns, strict=True))
+def table(frame: pl.DataFrame, links: Mapping[str, str] | None = None, zone: tzinfo = UTC) -> str:
+    """`links` maps a column to the one that holds its addresses, which is not shown."""
+    links = links or {}
+    styles = {
+        name: ' class="gl-number"' if dtype.is_numeric() else ""
+        for name, dtype in frame.schema.items()
+        if name not in links.values()
+    }
+    head = "".join(f"<th{style}>{text(name)}</th>" for name, style in styles.items())
     rows = (
-        "".join(f"<td{style}>{_cell(value)}</td>" for style, value in zip(styles, row, strict=True))
-        for row in frame.iter_rows()
+        "".join(
+            f"<td{style}>{_cell(row[name], row[links[name]] if name in links else None, zone)}</td>"
+            for name, style in styles.items()
+        )
+        for row in frame.iter_rows(named=True)
     )
     body = "".join(f"<tr>{row}</tr>" for row in rows)
     return f'<div class="gl-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
-def _cell(value: object) -> str:
+def _cell(value: object, address: str | None, zone: tzinfo) -> str:
     if value is None:
         return "&ndash;"
     if isinstance(value, datetime):
-        return clock(value)
-    return quantity(value, "") if isinstance(value, float) else text(value)
+        return link(clock(value, zone), address)
+    return link(quantity(value, "") if isinstance(value, float) else value, address)

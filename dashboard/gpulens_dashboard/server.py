@@ -2,15 +2,17 @@
 
 import errno
 import os
+import pickle
 import socket
 import subprocess
 import sys
 from ipaddress import ip_address
 
 from gpulens_core.errors import UserError
+from gpulens_core.settings import Settings
 
 
-def start_dashboard(store: str, host: str, port: int) -> subprocess.Popen[bytes]:
+def start_dashboard(settings: Settings, host: str, port: int) -> subprocess.Popen[bytes]:
     """Returns at once. The child ends when it is terminated, or when this process does."""
     address = _free_address(host, port)
     environ = dict(os.environ)
@@ -19,13 +21,17 @@ def start_dashboard(store: str, host: str, port: int) -> subprocess.Popen[bytes]
         environ.setdefault("STREAMLIT_SERVER_ALLOWED_HOSTS", f"localhost 127.0.0.1 ::1 {host}")
     else:
         print(f"The dashboard has no sign-in: whoever can reach {host} can read it.", file=sys.stderr)
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "gpulens_dashboard.child", store, address, str(port)],
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-m", "gpulens_dashboard.child", address, str(port)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         env=environ,
         start_new_session=True,  # Ctrl-C is for the parent to act on
     )
+    assert child.stdin
+    pickle.dump(settings, child.stdin)  # not as arguments, where anyone could read their secrets
+    child.stdin.flush()
+    return child
 
 
 def dashboard_url(host: str, port: int) -> str:

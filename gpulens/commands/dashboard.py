@@ -24,12 +24,12 @@ def dashboard(
     from gpulens_core.store.layout import Store
     from gpulens_dashboard.server import dashboard_url, is_listening, start_dashboard
 
-    location = load_settings(config, {"store": store}).store
+    settings = load_settings(config, {"store": store})
     # An empty folder may be about to become a store, and the page waits for that.
-    if not _is_empty_folder(Path(location)):
-        Store.open(location)
+    if not _is_empty_folder(Path(settings.store)):
+        Store.open(settings.store)
     announced = False
-    with start_dashboard(location, host, port) as server:
+    with start_dashboard(settings, host, port) as server:
         stop = options.stop_signal(None)
         while not stop.wait(_POLL_S):
             if server.poll() is not None:

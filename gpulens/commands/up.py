@@ -62,7 +62,7 @@ def up(
     opened = open_alone(settings.store)
     with ExitStack() as running:
         # First, so that a port in use is refused before anything is written. Leaving the block ends it.
-        server = None if no_dashboard else running.enter_context(start_dashboard(settings.store, _HOST, port))
+        server = None if no_dashboard else running.enter_context(start_dashboard(settings, _HOST, port))
         running.enter_context(serve(settings.monitoring))
 
         from gpulens.announcer import Announcer

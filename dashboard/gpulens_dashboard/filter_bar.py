@@ -1,0 +1,120 @@
+"""The filters' controls. The address is the truth: each control is set from it, and writes to it."""
+
+import zoneinfo
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+import streamlit as st
+
+from gpulens_core.findings import KINDS, SEVERITIES
+from gpulens_dashboard.view import View, spell
+
+_PERIODS = {
+    "15m": "15 minutes",
+    "1h": "1 hour",
+    "6h": "6 hours",
+    "24h": "24 hours",
+    "7d": "7 days",
+    "30d": "30 days",
+    "365d": "365 days",
+}
+_BETWEEN = "between"
+
+
+def show_filters(view: View, shown: tuple[str, ...]) -> None:
+    chosen = view.filters
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="filters"):
+        if "time" in shown:
+            _period(view)
+        if "cluster" in shown:
+            _choice("Cluster", chosen.cluster, _names(view, "cluster"), "All clusters", typed=True)
+        if "user" in shown:
+            _choice("User", chosen.user, _names(view, "user"), "All users", typed=True)
+        if "severity" in shown:
+            _choice("Severity", chosen.severity, SEVERITIES, "Any severity", _or_worse)
+        if "kind" in shown:
+            st.multiselect(
+                "Kind", KINDS, placeholder="All kinds", width=260, **_bound("kind", [*chosen.kind])
+            )
+
+
+def show_zone(view: View) -> None:
+    name = view.filters.tz or "UTC"
+    st.selectbox("Time zone", _zones(), width=190, **_bound("tz", name))
+
+
+@cache
+def _zones() -> list[str]:
+    return ["UTC", *sorted(zoneinfo.available_timezones() - {"UTC", "localtime", "Factory"})]
+
+
+def _bound(name: str, value: object, write: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    key = f"filter-{name}"
+    if key not in st.session_state or st.session_state[key] != value:
+        st.session_state[key] = value
+
+    def changed() -> None:
+        if write:
+            write(st.session_state[key])
+        else:
+            _write(**{name: st.session_state[key]})
+
+    return {"key": key, "on_change": changed, "label_visibility": "collapsed"}
+
+
+def _write(**changes: str | list[str] | None) -> None:
+    """All at once, to make one step in the browser's history."""
+    query = {name: st.query_params.get_all(name) for name in st.query_params} | changes
+    st.query_params.from_dict({name: value for name, value in query.items() if value})
+
+
+def _choice(
+    label: str,
+    value: str | None,
+    options: Iterable[str],
+    placeholder: str,
+    words: Callable[[str], str] = str,
+    *,
+    typed: bool = False,
+) -> None:
+    listed = list(dict.fromkeys([*options, *filter(None, [value])]))
+    look: dict[str, Any] = {"placeholder": placeholder, "accept_new_options": typed, "width": 170}
+    st.selectbox(label, listed, None, words, **look, **_bound(label.lower(), value))
+
+
+def _or_worse(severity: str) -> str:
+    return severity if severity == SEVERITIES[-1] else f"{severity} or worse"
+
+
+def _names(view: View, column: str) -> list[str]:
+    """Those that cost nothing to list. Any other can be typed."""
+    frames = (view.findings, view.fresh.nodes)
+    return sorted({name for rows in frames if column in rows.columns for name in rows[column].drop_nulls()})
+
+
+def _period(view: View) -> None:
+    since, until = view.span
+    preset = view.since if view.since in _PERIODS and not view.filters.until else _BETWEEN
+    words = {name: f"Last {length}" for name, length in _PERIODS.items()} | {_BETWEEN: "From … to …"}
+
+    def write(choice: str) -> None:
+        if choice == _BETWEEN:
+            _write(since=spell(since), until=spell(until))
+        else:
+            _write(since=choice, until=None)
+
+    st.selectbox("Period", list(words), format_func=words.get, width=160, **_bound("period", preset, write))
+    if preset == _BETWEEN:
+        _moment(view, "From", "since", since)
+        _moment(view, "To", "until", until)
+
+
+def _moment(view: View, label: str, name: str, moment: datetime) -> None:
+    def write(wall: datetime | None) -> None:
+        _write(**{name: wall and spell(wall.replace(tzinfo=view.zone))})
+
+    wall = moment.astimezone(view.zone).replace(tzinfo=None, second=0, microsecond=0)
+    limits = {"min_value": min(wall, datetime(1970, 1, 1)), "max_value": max(wall, datetime(2100, 1, 1))}  # noqa: DTZ001
+    st.datetime_input(label, format="YYYY-MM-DD", step=60, width=190, **limits, **_bound(name, wall, write))

@@ -1,0 +1,26 @@
+"""What pages draw with. Streamlit's own labels, captions and alerts read Markdown, so names go through here."""
+
+import polars as pl
+import streamlit as st
+
+from gpulens_dashboard.drawing import PALETTE, Spec
+from gpulens_dashboard.spreadsheet import safe_csv
+
+
+def html(*pieces: str) -> None:
+    """Pieces made by `markup`."""
+    if body := "".join(pieces):
+        st.html(body)
+
+
+def chart(spec: Spec, alt: str, key: str | None = None) -> None:
+    """Text and grid lines take the theme's colours. A `key` keeps it in place across a refresh."""
+    config = {"range": {"category": list(PALETTE)}, "mark": {"color": PALETTE[0]}} | spec.get("config", {})
+    st.vega_lite_chart(spec=spec | {"config": config}, width="stretch", alt=alt, key=key)
+
+
+def download_csv(rows: pl.DataFrame, name: str, label: str = "Download CSV") -> None:
+    """The file is made only when the button is pressed."""
+    st.download_button(
+        label, lambda: safe_csv(rows), f"{name}.csv", "text/csv", key=f"csv-{name}", on_click="ignore"
+    )

@@ -1,0 +1,44 @@
+"""The dashboard's pages, run in this process with no browser."""
+
+import re
+from html import unescape
+
+from streamlit.testing.v1 import AppTest
+
+from gpulens_core.settings import Settings
+from gpulens_dashboard.view import Viewer
+
+OPERATOR = Viewer("operator", may_write=True)
+READER = Viewer("anonymous", may_write=False)
+
+
+def _script(settings, viewer):
+    from gpulens_dashboard.page import show_page
+
+    show_page(settings, viewer)
+
+
+def open_page(store, viewer=OPERATOR, **query):
+    """The page at `?query`. `store` is a Store, or Settings that name one."""
+    settings = store if isinstance(store, Settings) else Settings(store=str(store.root))
+    app = AppTest.from_function(_script, args=(settings, viewer), default_timeout=120)
+    app.query_params.update(query)
+    app.run()
+    html_of(app)
+    return app
+
+
+def html_of(app):
+    """Fails if the page did."""
+    html = "\n".join(element.proto.body for element in app.get("html"))
+    assert not app.exception
+    assert "This page failed" not in html
+    return re.sub(r"<style>.*?</style>", "", html, flags=re.S)
+
+
+def text_of(app):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", html_of(app))).split())
+
+
+def links_of(app):
+    return [unescape(address) for address in re.findall(r'href="([^"]*)"', html_of(app))]
