@@ -1,6 +1,7 @@
 """Free GPUs that jobs cannot use: the measure of Weng et al., "Beware of Fragmentation" (USENIX ATC 2023)."""
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -100,13 +101,18 @@ def _matches(places: pl.DataFrame, needs: pl.DataFrame) -> pl.LazyFrame:
             place,
             need,
             not (partitions and wanted) or not set(wanted).isdisjoint(partitions),
-            not (model and models) or any(_words(each) <= _words(model) for each in models),
+            is_wanted(model, models),
         )
         for place, model, partitions in places.iter_rows()
         for need, models, wanted in needs.select("need", "gpu_models", "partitions").iter_rows()
     ]
     schema = {"place": pl.UInt32, "need": pl.UInt32, "in_partition": pl.Boolean, "of_model": pl.Boolean}
     return pl.LazyFrame(rows, schema=schema, orient="row")
+
+
+def is_wanted(model: str | None, models: Sequence[str] | None) -> bool:
+    """Whether a job that asks for any of `models` takes this one."""
+    return not (model and models) or any(_words(each) <= _words(model) for each in models)
 
 
 def _words(model: str) -> set[str]:
