@@ -3,7 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from dataclasses import dataclass
+from itertools import islice, takewhile
 
 from gpulens_planner.replay.amounts import Amounts, fits
 from gpulens_planner.replay.policy import Job, Policy, Pool
@@ -11,6 +12,7 @@ from gpulens_planner.replay.policy import Job, Policy, Pool
 # Like a real scheduler, each decision looks only so far down the queue. It keeps an overloaded replay quick.
 DEPTH = 500
 _HALF_LIFE_S = 7 * 86_400
+_OVERDUE_S = 86_400
 
 
 class FirstCome(Policy):
@@ -24,7 +26,7 @@ class Easy(Policy):
     """Jobs start in order. Others may pass the first that has to wait, if they do not delay it."""
 
     def decide(self, now_s: float) -> None:
-        while len(queue := list(islice(self.queue(now_s), DEPTH))):
+        while queue := list(islice(self.queue(now_s), DEPTH)):
             for place, job in enumerate(queue):
                 if not fits(job.need, self.pool.free):
                     self.backfill(job, queue[place + 1 :], now_s)
@@ -42,15 +44,11 @@ class Easy(Policy):
         if not (others := fitting(others, pool.free)):
             return
         ends = [(run.start_s + job.limit_s, run.holds) for job, run in pool.running.items()]
-        reserved_s, spare = reservation(first.need, pool.free, ends)
+        reservation = reserve(first.need, pool.free, ends)
         for job in self.backfill_order(others):
-            if not fits(job.need, pool.free):
-                continue
-            if now_s + job.limit_s <= reserved_s:
+            if fits(job.need, pool.free) and reservation.allows(job.need, now_s + job.limit_s):
                 pool.start(job, now_s)
-            elif fits(job.need, spare):
-                pool.start(job, now_s)
-                spare -= job.need
+                reservation.admit(job.need, now_s + job.limit_s)
 
 
 class ShortestBackfilledFirst(Easy):
@@ -59,7 +57,7 @@ class ShortestBackfilledFirst(Easy):
 
 
 class FairShare(Easy):
-    """EASY, with the users who have lately had least of the cluster first."""
+    """EASY, with the users who have lately had least of the cluster first, after any overdue jobs."""
 
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
@@ -84,8 +82,10 @@ class FairShare(Easy):
             self._uses[job.user].change(self.pool.share(job.need), now_s)
 
     def queue(self, now_s: float) -> Iterator[Job]:
-        users = sorted(self._queues, key=lambda user: self._uses[user].at(now_s))
-        return filter(self.pool.waiting.__contains__, chain.from_iterable(map(self._queues.__getitem__, users)))
+        waiting, overdue_s = self.pool.waiting, now_s - _OVERDUE_S
+        yield from takewhile(lambda job: job.submit_s <= overdue_s, waiting)
+        for user in sorted(self._queues, key=lambda user: self._uses[user].at(now_s)):
+            yield from (job for job in self._queues[user] if job.submit_s > overdue_s and job in waiting)
 
 
 class _Use:
@@ -107,11 +107,26 @@ def fitting(jobs: Iterable[Job], room: Amounts) -> list[Job]:
     return [job for job in jobs if job.need <= room and fits(job.need, room)]
 
 
-def reservation(need: Amounts, free: Amounts, ends: list[tuple[float, Amounts]]) -> tuple[float, Amounts]:
-    """When enough of the running jobs will have ended for `need`, and what will then be left over."""
-    reserved_s = -math.inf
+@dataclass(slots=True)
+class Reservation:
+    start_s: float
+    spare: Amounts  # what will be free then, beside the reserved job
+
+    def allows(self, need: Amounts, end_s: float) -> bool:
+        return end_s <= self.start_s or fits(need, self.spare)
+
+    def admit(self, holds: Amounts, end_s: float) -> None:
+        if end_s > self.start_s:
+            self.spare -= holds
+
+
+def reserve(
+    need: Amounts, free: Amounts, ends: list[tuple[float, Amounts]], not_before_s: float = -math.inf
+) -> Reservation:
+    """At the first time when enough of the running jobs will have ended."""
+    start_s = not_before_s
     for end_s, holds in sorted(ends):
-        if end_s > reserved_s and fits(need, free):
+        if end_s > start_s and fits(need, free):
             break
-        reserved_s, free = end_s, free + holds
-    return reserved_s, free - need
+        start_s, free = max(start_s, end_s), free + holds
+    return Reservation(start_s, free - need)

@@ -40,7 +40,7 @@ class Attempt:
 
 
 def replay(entries: Sequence[Entry], site: Site, policy: Callable[[Pool], Policy]) -> list[Attempt]:
-    """Entries are in order of submission, and each fits its home cluster, or any if the site routes."""
+    """Entries are in order of submission, and each fits its home cluster."""
     return _Replay(entries, site, policy).run()
 
 

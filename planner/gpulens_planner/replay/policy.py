@@ -16,6 +16,7 @@ class Job:
     limit_s: float  # it never runs longer
     user: str | None = None
     name: str | None = None
+    group: str | None = None
 
 
 @dataclass(slots=True)

@@ -1,0 +1,103 @@
+"""How much each cluster has: as the trace says, as its jobs imply, or as someone would change it."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import TypeAlias
+
+import polars as pl
+
+from gpulens_core.errors import UserError
+from gpulens_planner.replay.what_if import WHOLE, Change, model_resource
+
+# By cluster and resource. A resource that is missing is unlimited, but a missing model of GPU is absent.
+Capacities: TypeAlias = dict[str, dict[str, int]]
+
+_COVERED = 0.95
+
+
+def stated(nodes: pl.DataFrame, clusters: Sequence[str]) -> Capacities:
+    """Models of GPU are told apart only where there are several."""
+    capacities: Capacities = {cluster: {} for cluster in clusters}
+    is_mixed = nodes.filter(pl.col("gpus") > 0)["gpu_model"].drop_nulls().str.to_lowercase().n_unique() > 1
+    for node in nodes.iter_rows(named=True):
+        has = capacities.setdefault(node["cluster"], {})
+        amounts = {name: round(node[name] * one) for name, one in WHOLE.items() if node[name] is not None}
+        if is_mixed and node["gpu_model"] and node["gpus"]:
+            amounts[model_resource(node["gpu_model"])] = amounts["gpus"]
+        for name, amount in amounts.items():
+            has[name] = has.get(name, 0) + amount * node["count"]
+    return capacities
+
+
+def implied(jobs: pl.DataFrame, resource: str) -> int:
+    """The most that jobs held at once. If it is unknown when they started, enough for 95% of the time."""
+    start_s, amount = pl.col("submit_s") + pl.col("wait_s").fill_null(0), pl.col(resource)
+    steps = pl.concat(
+        [jobs.select(at=start_s, step=amount), jobs.select(at=start_s + pl.col("run_s"), step=-amount)]
+    )
+    levels = steps.group_by("at").agg(pl.col("step").sum()).sort("at")
+    levels = levels.select(level=pl.col("step").cum_sum(), for_s=-pl.col("at").diff(-1).fill_null(0))
+    covered = pl.col("for_s").cum_sum() >= _COVERED * pl.col("for_s").sum()
+    enough = pl.col("level").max() if knows_starts(jobs) else pl.col("level").filter(covered).first()
+    most = max(levels.sort("level").select(enough).item(), jobs.select(amount.max()).item())
+    return math.ceil(int(most) / WHOLE[resource]) * WHOLE[resource]
+
+
+def knows_starts(jobs: pl.DataFrame) -> bool:
+    return 2 * jobs["wait_s"].null_count() < jobs.height
+
+
+def changed(capacities: Capacities, changes: Sequence[Change], *, with_hosts: bool) -> Capacities:
+    """`with_hosts`: GPUs come and go with their share of CPUs and memory, unless those are changed too."""
+    capacities = {cluster: dict(has) for cluster, has in capacities.items()}
+    for change in changes:
+        for cluster, amount in _apportioned(capacities, change).items():
+            has = capacities[cluster]
+            named = {each.resource for each in changes if each.cluster in (None, cluster)}
+            hosts = {"cpus", "memory_bytes"} - named if with_hosts else set()
+            if ":" in change.resource:
+                _resize(has, "gpus", has.get("gpus", 0) + amount - has.get(change.resource, 0), hosts)
+                has[change.resource] = amount
+            elif change.resource == "gpus":
+                _resize(has, "gpus", amount, hosts | {name for name in has if ":" in name})
+            else:
+                _resize(has, change.resource, amount, set() if has.get("gpus") else hosts)
+    return capacities
+
+
+def _resize(has: dict[str, int], resource: str, amount: int, in_step: set[str]) -> None:
+    if before := has.get(resource):
+        has |= {name: has[name] * amount // before for name in in_step & has.keys()}
+    has[resource] = amount
+
+
+def _apportioned(capacities: Capacities, change: Change) -> dict[str, int]:
+    """Each cluster's new amount, in whole GPUs or CPUs. A total is shared out by the clusters' sizes."""
+    if change.cluster is not None and change.cluster not in capacities:
+        raise no_such_cluster(change.cluster, list(capacities))
+    clusters = list(capacities) if change.cluster is None else [change.cluster]
+    resource, one = change.resource, WHOLE[change.resource.partition(":")[0]]
+    olds = [capacities[cluster].get(resource, 0) for cluster in clusters]
+    is_unknown = resource in WHOLE and any(resource not in capacities[cluster] for cluster in clusters)
+    if is_unknown and (change.times or len(clusters) > 1):
+        raise UserError(
+            f"The trace does not say how much there is of {label(resource)}. Give "
+            f"{'each cluster' if len(capacities) > 1 else 'it'} an amount with --capacity."
+        )
+    if (total := round((sum(olds) * change.times + change.plus) / one)) < 0:
+        raise UserError(f"That leaves less than no {label(resource)}.")
+    weights = olds if any(olds) else [1] * len(olds)
+    edges = [0, *(total * part // sum(weights) for part in accumulate(weights))]
+    return {
+        cluster: (high - low) * one for cluster, (low, high) in zip(clusters, pairwise(edges), strict=True)
+    }
+
+
+def label(resource: str) -> str:
+    return {"gpus": "GPUs", "cpus": "CPUs", "memory_bytes": "memory"}.get(resource, resource)
+
+
+def no_such_cluster(name: str, clusters: Sequence[str]) -> UserError:
+    known = ", ".join(filter(None, clusters))
+    return UserError(f"The trace has no cluster {name!r}. It names {known or 'none'}.")

@@ -1,0 +1,180 @@
+"""One workload, replayed under each policy: on the cluster as it is, and with each change."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from gpulens_core.errors import UserError
+from gpulens_core.findings import counted
+from gpulens_planner.plan.rules import Rules
+from gpulens_planner.replay.amounts import fits
+from gpulens_planner.replay.backfill import Easy, FairShare, FirstCome, ShortestBackfilledFirst
+from gpulens_planner.replay.capacity import (
+    Capacities,
+    changed,
+    implied,
+    knows_starts,
+    label,
+    no_such_cluster,
+    stated,
+)
+from gpulens_planner.replay.engine import Entry, Site, replay
+from gpulens_planner.replay.entries import (
+    NO_LIMIT_S,
+    entries_of,
+    in_replay_units,
+    resources_of,
+    site_of,
+    with_hindsight,
+)
+from gpulens_planner.replay.planning import Planning
+from gpulens_planner.replay.policy import Policy, Pool
+from gpulens_planner.replay.profile import Profile
+from gpulens_planner.replay.results import Result, measure
+from gpulens_planner.replay.what_if import WHOLE, Change, WhatIf, parse_capacity, parse_what_if
+from gpulens_planner.workload.model import Workload
+
+POLICIES: dict[str, Callable[[Pool], Policy]] = {
+    "fcfs": FirstCome,
+    "easy": Easy,
+    "sjbf": ShortestBackfilledFirst,
+    "planning": Planning,
+    "fair-share": FairShare,
+    "profile": Profile,
+}
+_SHORTEST_RUN_S = 0.001
+
+
+@dataclass(frozen=True)
+class Comparison:
+    results: list[Result]  # each policy on the cluster as it is, then each under the first what-if...
+    resource: str  # "gpus", or "cpus" where no job asks for a GPU
+    recorded_mean_wait_s: float | None  # as the jobs really waited, to judge the replay by
+    notes: list[str]
+
+
+def compare(
+    workload: Workload,
+    policies: Sequence[str],
+    what_ifs: Sequence[str] = (),
+    capacity: str = "",
+    cluster: str | None = None,
+    rules: Rules | None = None,
+) -> Comparison:
+    """`capacity` corrects what the trace says of the cluster as it is. Only `planning` obeys `rules`."""
+    if unknown := [name for name in policies if name not in POLICIES]:
+        raise UserError(f"There is no policy {unknown[0]!r}. Choose from {', '.join(POLICIES)}.")
+    makers = POLICIES | {"planning": partial(Planning, rules=rules)}
+    cases, corrections = (
+        list(dict.fromkeys([WhatIf(), *map(parse_what_if, what_ifs)])),
+        parse_capacity(capacity),
+    )
+    jobs, nodes, notes = _chosen(workload, cluster)
+    _check_asked_for(jobs, [*corrections, *(change for case in cases for change in case.changes)])
+    main = _main_resource(jobs)
+    as_it_is, assumed = _capacities(jobs, nodes, corrections)
+    all_capacities = [changed(as_it_is, case.changes, with_hosts=True) for case in cases]
+    resources = resources_of(main, all_capacities)
+    entries = entries_of(jobs, resources, as_it_is)
+    notes += [*assumed, *_assumptions(jobs, entries, policies, cases, len(as_it_is))]
+    # No what-if gets jobs that the cluster as it is could not run, so that like is compared with like.
+    entries = _fitting(entries, site_of(resources, as_it_is, cases[0]), "the cluster as it is", notes)
+    results = []
+    for case, capacities in zip(cases, all_capacities, strict=True):
+        site = site_of(resources, capacities, case)
+        own = _fitting([with_hindsight(each, resources, case) for each in entries], site, case.text, notes)
+        for name in dict.fromkeys(policies):
+            results.append(measure(name, case, capacities, main, own, replay(own, site, makers[name])))
+    recorded = jobs["wait_s"].gather([entry.job.number for entry in entries]).to_frame()
+    recorded_s = recorded.select(pl.col("wait_s").mean().round(3)).item() if knows_starts(recorded) else None
+    return Comparison(results, main, recorded_s, notes)
+
+
+def _chosen(workload: Workload, cluster: str | None) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    named = pl.col("cluster").fill_null("")
+    jobs, nodes = workload.jobs.with_columns(named), workload.nodes.with_columns(named)
+    if jobs["cluster"].n_unique() == nodes["cluster"].n_unique() == 1 and not nodes["cluster"][0]:
+        nodes = nodes.with_columns(cluster=pl.lit(jobs["cluster"][0]))
+    if cluster is not None:
+        if cluster not in jobs["cluster"]:
+            raise no_such_cluster(cluster, jobs["cluster"].unique().sort().to_list())
+        jobs, nodes = jobs.filter(cluster=cluster), nodes.filter(cluster=cluster)
+    ran = jobs.filter(pl.col("run_s") >= _SHORTEST_RUN_S)
+    if ran.is_empty():
+        raise UserError("No job in the trace has a run time, so there is nothing to replay.")
+    instant = jobs.height - ran.height
+    notes = [f"Left out {counted(instant, 'job')} that ran for no time."] if instant else []
+    return in_replay_units(ran), nodes, notes
+
+
+def _main_resource(jobs: pl.DataFrame) -> str:
+    for resource in ("gpus", "cpus"):
+        if (jobs[resource] > 0).any():
+            return resource
+    raise UserError("No job in the trace says how many GPUs or CPUs it needs.")
+
+
+def _check_asked_for(jobs: pl.DataFrame, changes: Sequence[Change]) -> None:
+    for resource in {change.resource.partition(":")[0] for change in changes}:
+        if not (jobs[resource] > 0).any():
+            raise UserError(f"No job in the trace asks for {label(resource)}, so that would change nothing.")
+
+
+def _capacities(
+    jobs: pl.DataFrame, nodes: pl.DataFrame, corrections: Sequence[Change]
+) -> tuple[Capacities, list[str]]:
+    capacities, notes = stated(nodes, jobs["cluster"].unique().sort().to_list()), []
+    for (cluster,), own in sorted(jobs.partition_by("cluster", as_dict=True).items()):
+        given = {each.resource for each in corrections if each.cluster in (None, cluster) and not each.times}
+        has, is_first, guesses = capacities[cluster], True, []
+        for resource in ("gpus", "cpus"):
+            is_asked = (own[resource] > 0).any()
+            # Only a record of what really ran at once says anything of the CPUs beside the GPUs.
+            if resource not in has and is_asked and (is_first or (knows_starts(own) and not given)):
+                has[resource] = implied(own, resource)
+                if resource not in given:
+                    guesses.append(f"{has[resource] // WHOLE[resource]:,} {label(resource)}")
+            is_first &= not is_asked
+        if guesses:
+            basis = "the most held at once" if knows_starts(own) else "enough for 95% of the time"
+            notes.append(f"{' and '.join(guesses)}{cluster and f' in {cluster}'} ({basis})")
+    for has in capacities.values():
+        has.setdefault("gpus", 0)
+    assumed = [f"No capacity is stated, so assumed {', '.join(notes)}. --capacity sets it."] if notes else []
+    return changed(capacities, corrections, with_hosts=False), assumed
+
+
+def _assumptions(
+    jobs: pl.DataFrame,
+    entries: Sequence[Entry],
+    policies: Sequence[str],
+    cases: Sequence[WhatIf],
+    clusters: int,
+) -> Iterator[str]:
+    if unlimited := jobs["time_limit_s"].null_count():
+        yield (
+            f"Took a time limit of a year for {counted(unlimited, 'job')} with none, which leaves little to "
+            "backfill. The what-if exact-limits shows what good limits would give."
+        )
+    if cut := jobs.filter(pl.col("run_s") > pl.col("time_limit_s").fill_null(NO_LIMIT_S)).height:
+        yield f"Cut the run time of {counted(cut, 'job')} to the time limit."
+    if all(entry.used == entry.job.need for entry in entries):
+        if any(case.right_size for case in cases):
+            yield "No job is known to have used less than it asked for, so right-size changes nothing."
+        if "profile" in policies:
+            yield "No job is known to have used less than it asked for, so profile learns only run times."
+    if "fair-share" in policies and jobs["user"].n_unique() < 2:
+        yield "The trace does not tell users apart, so fair-share is the same as easy."
+    if clusters < 2 and any(case.route for case in cases):
+        yield "There is only one cluster, so route changes nothing."
+
+
+def _fitting(entries: list[Entry], site: Site, case: str | None, notes: list[str]) -> list[Entry]:
+    kept = [entry for entry in entries if fits(entry.job.need, site.capacities[entry.home])]
+    if not kept:
+        raise UserError(f"Every job is too large for {case}.")
+    if len(kept) < len(entries):
+        notes.append(f"Left out {counted(len(entries) - len(kept), 'job')} too large for {case}.")
+    return kept

@@ -1,0 +1,93 @@
+"""The policy that learns: short jobs first, idle resources lent, and a firm promise to the oldest job."""
+
+import math
+from bisect import bisect_right
+from itertools import islice
+
+from gpulens_planner.replay.amounts import Amounts, fits
+from gpulens_planner.replay.backfill import DEPTH, fitting, reserve
+from gpulens_planner.replay.learning import Needs, RunTimes
+from gpulens_planner.replay.policy import Job, Policy, Pool
+
+PATIENCE_S = 8 * 3600
+
+
+class Profile(Policy):
+    """Guesses only choose the order. The promise rests on time limits, so a bad guess cannot break it."""
+
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool)
+        self._run_times, self._needs = RunTimes(), Needs(pool.resources)
+        self._expected_s: dict[Job, float] = {}  # of running jobs
+        self._weights: dict[Amounts, float] = {}
+
+    def submitted(self, job: Job, now_s: float) -> None:
+        if job.need not in self._weights:
+            self._weights[job.need] = math.sqrt(self.pool.share(job.need))
+
+    def finished(self, job: Job, now_s: float, run_s: float, used: Amounts) -> None:
+        self._run_times.learn(job, run_s)
+        self._needs.learn(job, used)
+        del self._expected_s[job]
+
+    def decide(self, now_s: float) -> None:
+        while self.pool.waiting and self._started_oldest(now_s):
+            pass
+        if self.pool.waiting and (due_s := _due_s(next(iter(self.pool.waiting)))) > now_s:
+            self.wake_s = due_s
+
+    def _started_oldest(self, now_s: float) -> bool:
+        """Start what may start, up to the oldest job: after that the promise is to another."""
+        pool = self.pool
+        oldest = next(iter(pool.waiting))
+        due_s = _due_s(oldest)
+        if fits(oldest.need, pool.free) and (due_s <= now_s or len(pool.waiting) == 1):
+            self._start(oldest, now_s)
+            return True
+        queue = list(islice(pool.waiting, DEPTH))
+        if not fitting(queue, pool.free):
+            return False
+        ends = [(run.start_s + job.limit_s, run.holds) for job, run in pool.running.items()]
+        promise = reserve(oldest.need, pool.free, ends, not_before_s=due_s)
+        hope = None  # for the best job that has to wait, going by guesses
+        for job in self._in_order(queue, now_s):
+            if not fits(job.need, pool.free):
+                if hope is None:
+                    hope = reserve(job.need, pool.free, self._expected_ends(now_s))
+                continue
+            expected_end_s = now_s + self._run_times.guess(job)
+            if hope and not hope.allows(job.need, expected_end_s):
+                continue
+            if job is oldest:
+                self._start(job, now_s)
+                return True
+            if promise.allows(job.need, now_s + job.limit_s):
+                kept = self._start(job, now_s)
+                promise.admit(kept, now_s + job.limit_s)
+                if hope:
+                    hope.admit(kept, expected_end_s)
+        return False
+
+    def _in_order(self, queue: list[Job], now_s: float) -> list[Job]:
+        """Overdue jobs as they came, then the rest by their run time and the root of their size."""
+        overdue = bisect_right(queue, now_s, key=_due_s)
+        rest = sorted(queue[overdue:], key=lambda job: self._run_times.guess(job) * self._weights[job.need])
+        return fitting(queue[:overdue], self.pool.free) + rest
+
+    def _start(self, job: Job, now_s: float) -> Amounts:
+        self._expected_s[job] = self._run_times.guess(job)
+        self.pool.start(job, now_s, keeps := self._needs.guess(job))
+        return keeps
+
+    def _expected_ends(self, now_s: float) -> list[tuple[float, Amounts]]:
+        """A job that has outlived its guess is expected to run as long again."""
+        ends = []
+        for job, run in self.pool.running.items():
+            expected_s, so_far_s = self._expected_s[job], now_s - run.start_s
+            run_s = expected_s if expected_s > so_far_s else 2 * so_far_s
+            ends.append((run.start_s + min(run_s, job.limit_s), run.holds))
+        return ends
+
+
+def _due_s(job: Job) -> float:
+    return job.submit_s + PATIENCE_S
