@@ -1,0 +1,1 @@
+"""A plan: free resources over time, and a start for every waiting job."""
