@@ -6,8 +6,8 @@ from datetime import datetime
 import typer
 
 from gpulens.display import print_table, print_wrapped
-from gpulens_alerts.status import Json
-from gpulens_core.findings import clock, some_of
+from gpulens_alerts.status import Json, matching, outcome_of, why_quiet
+from gpulens_core.findings import clock
 
 _MOST_ROWS = 20
 
@@ -44,12 +44,6 @@ def print_log(entries: Sequence[Json]) -> None:
         print_wrapped("No such deliveries are in the log.")
 
 
-def matching(silence: Json) -> str:
-    return "; ".join(
-        f"{label} {some_of(list(names), 'of them')}" for label, names in silence["match"].items()
-    )
-
-
 def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     if rows := list(rows):
         typer.echo(f"\n{title}")
@@ -66,12 +60,7 @@ def _alert(alert: Json) -> list[str]:
 
 
 def _quiet(finding: Json) -> list[str]:
-    why = (
-        (finding["silenced_by"] and f"silence {finding['silenced_by']}")
-        or (finding["held_by"] and f"explained by {finding['held_by']}")
-        or ("about to be told" if finding["routed"] else "no receiver takes it")
-    )
-    return [finding["id"], finding["severity"], finding["kind"], finding["place"], why]
+    return [finding["id"], finding["severity"], finding["kind"], finding["place"], why_quiet(finding)]
 
 
 def _silence(silence: Json) -> list[str]:
@@ -94,9 +83,7 @@ _LOG_HEADER = ("TIME (UTC)", "RECEIVER", "ALERT", "MESSAGE", "OUTCOME", "WHAT")
 
 def _entry(entry: Json) -> list[str]:
     message = f"test, {entry['status']}" if entry["reason"] == "test" else entry["reason"]
-    outcome = entry["outcome"] + (f" (try {entry['tries']})" if entry["tries"] > 1 else "")
-    outcome += f": {entry['error']}" if entry["error"] else ""
-    return [clock(entry["at"]), entry["receiver"], entry["key"], message, outcome, entry["title"]]
+    return [clock(entry["at"]), entry["receiver"], entry["key"], message, outcome_of(entry), entry["title"]]
 
 
 def _time(moment: datetime | None) -> str:

@@ -1,4 +1,7 @@
-"""Silencing and acknowledging, as the commands do it: check the request, then leave it in the store."""
+"""Silencing and acknowledging, for commands and pages: check the request, then leave it in the store.
+
+`by` is who asks, where that is not the owner of this process.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +23,13 @@ _MOST_CHARS = 500
 
 
 def silence(
-    folder: Folder, names: Sequence[str], match: Match, length: str, reason: str, now: float
+    folder: Folder,
+    names: Sequence[str],
+    match: Match,
+    length: str,
+    reason: str,
+    now: float,
+    by: str | None = None,
 ) -> tuple[Silence, int]:
     """Also returns how many open findings it covers."""
     length_s = sum(float(count) * _UNIT_S[unit] for count, unit in re.findall(_PART, length))
@@ -36,26 +45,30 @@ def silence(
     state = Journal(folder).state
     findings = frozenset(finding for name in names for finding in _findings_of(state, name))
     made = Silence(
-        at=now, by=whoami(), until=now + length_s, reason=_short(reason), match=match, findings=findings
+        at=now, by=by or whoami(), until=now + length_s, reason=_short(reason), match=match, findings=findings
     )
     submit(folder, made)
     return made, sum(not each.ended and made.covers(each.finding) for each in state.findings.values())
 
 
-def unsilence(folder: Folder, name: str, now: float) -> Silence:
+def unsilence(folder: Folder, name: str, now: float, by: str | None = None) -> Silence:
     for found in Controls(folder).orders(now).silences:
         if found.id == name:
-            submit(folder, Unsilence(id=name, at=now, by=whoami()))
+            submit(folder, Unsilence(id=name, at=now, by=by or whoami()))
             return found
     raise UserError(f"No silence in force has the id {name!r}. `gpulens alerts status` lists them.")
 
 
-def acknowledge(folder: Folder, name: str, note: str | None, now: float) -> Acknowledgement:
+def acknowledge(
+    folder: Folder, name: str, note: str | None, now: float, by: str | None = None
+) -> Acknowledgement:
     state = Journal(folder).state
     key = state.findings[name].alert if name in state.findings else name
     if not key or not (findings := members(state).get(key)):
         raise UserError(f"No alert is firing for {name!r}. `gpulens alerts status` lists those that are.")
-    made = Acknowledgement(at=now, by=whoami(), key=key, severity=worst(findings), note=note and _short(note))
+    made = Acknowledgement(
+        at=now, by=by or whoami(), key=key, severity=worst(findings), note=note and _short(note)
+    )
     submit(folder, made)
     return made
 

@@ -1,4 +1,4 @@
-"""What the commands show, as plain values that are also their JSON."""
+"""What the commands and the dashboard show, as plain values that are also the commands' JSON."""
 
 import heapq
 from collections import defaultdict
@@ -14,8 +14,11 @@ from gpulens_alerts.lease import TAKEOVER_S
 from gpulens_alerts.notification import Finding
 from gpulens_alerts.state import RANK, Channel, Entry, State, worst
 from gpulens_alerts.wording import Occasion, moment, notification
+from gpulens_core.findings import some_of
 
 Json = dict[str, Any]
+
+_CLOCKS_APART_S = 86_400  # a finding is dated by its node's clock, and the log by alerting's
 
 
 def overview(folder: Folder, now: float) -> Json:
@@ -29,6 +32,44 @@ def overview(folder: Folder, now: float) -> Json:
         "receivers": _receivers(state),
         "failed": [entry_json(each) for each in state.failed.values()],
     }
+
+
+def standing(folder: Folder, finding_id: str, since: float, now: float) -> Json:
+    """What alerting has done about one finding, which began at `since`. Deliveries are newest first."""
+    journal, orders = Journal(folder), Controls(folder).orders(now)
+    state = journal.state
+    tracked = state.findings.get(finding_id)
+    # A message names only the worst of its alert's findings.
+    key = tracked and tracked.alert
+    log = history.entries(folder, state, since - _CLOCKS_APART_S)
+    told = [entry for entry in log if finding_id in entry.findings or entry.key == key]
+    covering = [each for each in orders.silences if tracked and each.covers(tracked.finding)]
+    return {
+        "process": _process(journal, now),
+        "alert": next((each for each in _alerts(state, orders, now) if finding_id in each["findings"]), None),
+        "quiet": next((each for each in _quiet(state) if each["id"] == finding_id), None),
+        "silences": [silence_json(each) for each in covering],
+        "deliveries": [entry_json(each) for each in sorted(told, key=lambda entry: entry.at)[::-1]],
+    }
+
+
+def matching(silence: Json) -> str:
+    return "; ".join(
+        f"{label} {some_of(list(names), 'of them')}" for label, names in silence["match"].items()
+    )
+
+
+def why_quiet(finding: Json) -> str:
+    return (
+        (finding["silenced_by"] and f"silence {finding['silenced_by']}")
+        or (finding["held_by"] and f"explained by {finding['held_by']}")
+        or ("about to be told" if finding["routed"] else "no receiver takes it")
+    )
+
+
+def outcome_of(entry: Json) -> str:
+    tries = f" (try {entry['tries']})" if entry["tries"] > 1 else ""
+    return f"{entry['outcome']}{tries}" + (f": {entry['error']}" if entry["error"] else "")
 
 
 def is_running(folder: Folder, now: float) -> bool:

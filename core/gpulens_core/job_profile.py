@@ -96,6 +96,10 @@ def profile(run: Run, when: Callable[[datetime], str]) -> dict[str, str]:
     return {label: ", ".join(filter(None, parts)) for label, parts in lines.items() if any(parts)}
 
 
+def name_of(run: Run) -> str:
+    return " ".join(filter(None, (run["job_id"], run["job"]))) or str(run["run_id"])
+
+
 def state_of(run: Run) -> str:
     state: str = run["state"] or (ENDED if run["end"] else RUNNING)
     if run["state"] == ENDED:

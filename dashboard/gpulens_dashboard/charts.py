@@ -1,37 +1,24 @@
 """Charts as Vega-Lite, which the page draws in the browser and the report turns into SVG."""
 
-from datetime import datetime
+from datetime import UTC, tzinfo
 from typing import Any
 
 import polars as pl
 
+from gpulens_dashboard import drawing
+from gpulens_dashboard.drawing import Spec, milliseconds
 from gpulens_dashboard.series import Chart, Figure
-
-Spec = dict[str, Any]
 
 NO_CHARTS = "No chart: nothing that bears on this was measured there at the time."
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9")
-_LIMIT_COLOURS = ("#8a8f98", "#b08968")
-_INCIDENT_COLOUR = "#d55e00"
-_TIME_FORMATS = {
-    "milliseconds": "%H:%M:%S",
-    "seconds": "%H:%M:%S",
-    "minutes": "%H:%M",
-    "hours": "%H:%M",
-    "date": "%b %d",
-    "week": "%b %d",
-    "month": "%b %Y",
-}
-# The same for every chart, so that their time axes line up.
-_Y_AXIS_PX = 44
+_COLOURS = (drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PINK, drawing.SKY)
+_LIMIT_COLOURS = ("#b08968", drawing.PINK)
 _PLOT_HEIGHT_PX = 100
 _LEGEND = {
     "title": None,
     "orient": "none",
     "direction": "horizontal",
-    "legendX": 230,
+    "legendX": 250,
     "legendY": -21,
     "padding": 0,
     "labelFontSize": 12,
@@ -42,63 +29,60 @@ _LEGEND = {
 _LEAST_RANGE = {"°C": 20, "MHz": 300}
 
 
-def caption(figure: Figure) -> str:
+def caption(figure: Figure, zone: tzinfo = UTC) -> str:
     """How to read the figure."""
-    first, last = figure.span
-    until = f"{last:%H:%M}" if last.date() == first.date() else f"{last:%Y-%m-%d %H:%M}"
-    parts = [f"{first:%Y-%m-%d %H:%M} to {until} UTC, from windows of samples."]
+    first, last = (moment.astimezone(zone) for moment in figure.span)
+    until = f"{last:%H:%M %Z}" if last.date() == first.date() else f"{last:%Y-%m-%d %H:%M %Z}"
+    parts = [f"{first:%Y-%m-%d %H:%M} to {until}."]
     if figure.incident:
         parts.append("The incident is shaded.")
     if figure.gpus > 1:
         parts.append(f"Lines are the mean of {figure.gpus:,} GPUs; bands run from the lowest to the highest.")
     elif any((chart.points["high"] > chart.points["low"]).any() for chart in figure.charts):
         parts.append("Bands run from the lowest window to the highest.")
-    if figure.others:
-        parts.append(f"Others are {figure.others}.")
+    if figure.peers:
+        parts.append(f"Peers, in grey, are {figure.peers}.")
     return " ".join(parts)
 
 
-def chart_spec(chart: Chart, figure: Figure, *, hover: bool) -> Spec:
+def chart_spec(chart: Chart, figure: Figure, zone: tzinfo = UTC, *, hover: bool, gutter_px: int = 44) -> Spec:
+    """Charts with one `gutter_px`, the room left of the plot, have their time axes in line."""
     unit, _ = chart.panel.unit
     lines: Spec = {
         "encoding": {"color": _colours(chart), "detail": {"field": "stretch"}},
-        "layer": _marks(chart, unit) + ([_hover(unit)] if hover else []),
+        "layer": _marks(chart, _value_axis(chart, unit, gutter_px)) + ([_hover(unit)] if hover else []),
     }
-    title = {"text": f"{chart.panel.title} ({unit})", "anchor": "start", "frame": "group", "fontSize": 13}
-    return {
-        "title": title | {"offset": 8},  # level with the legend
-        "height": _PLOT_HEIGHT_PX,
-        "autosize": {"type": "fit-x", "contains": "padding"},
-        "padding": {"left": 0, "top": 6, "right": 8, "bottom": 4},
-        "data": {"values": _values(chart)},
-        "encoding": {"x": _time_axis(figure)},
+    return framed(f"{chart.panel.title} ({unit})", _PLOT_HEIGHT_PX) | {
+        "data": {"values": _values(chart, zone)},
+        "encoding": {"x": drawing.time_axis(figure.span, zone)},
         "layer": [*_shade(figure), lines],
     }
 
 
-def _milliseconds(moment: datetime) -> int:
-    return round(moment.timestamp() * 1000)
-
-
-def _values(chart: Chart) -> list[dict[str, Any]]:
-    return chart.points.with_columns(
-        pl.col("ts").dt.epoch("ms"),
-        pl.col("mean", "low", "high").round_sig_figs(5),
-        limit=pl.col("series").is_in(list(chart.panel.limits.values())),
-        alone=pl.len().over("series", "stretch") == 1,
-    ).to_dicts()
-
-
-def _time_axis(figure: Figure) -> Spec:
-    # Vega-Lite wraps a plain number in `datetime()`, which gives no valid date in Streamlit's renderer.
-    domain = [{"expr": str(_milliseconds(moment))} for moment in figure.span]
+def framed(title: str, height_px: int) -> Spec:
     return {
-        "field": "ts",
-        "type": "temporal",
-        "title": None,
-        "scale": {"type": "utc", "domain": domain},
-        "axis": {"format": _TIME_FORMATS, "tickCount": 7, "grid": False, "ticks": True, "labelPadding": 2},
+        # The offset puts it level with the legend.
+        "title": {"text": title, "anchor": "start", "frame": "group", "fontSize": 13, "offset": 8},
+        "height": height_px,
+        "autosize": {"type": "fit-x", "contains": "padding"},
+        "padding": {"left": 0, "top": 6, "right": 8, "bottom": 4},
     }
+
+
+def _values(chart: Chart, zone: tzinfo) -> list[dict[str, Any]]:
+    """The peers come first, to lie behind."""
+    own = pl.col("series").is_in(list(chart.panel.labels.values()))
+    return (
+        chart.points.sort(own, maintain_order=True)
+        .with_columns(
+            pl.col("ts").dt.epoch("ms"),
+            pl.col("mean", "low", "high").round_sig_figs(5),
+            time=drawing.time_text(zone),
+            limit=pl.col("series").is_in(list(chart.panel.limits.values())),
+            alone=pl.len().over("series", "stretch") == 1,
+        )
+        .to_dicts()
+    )
 
 
 def _colours(chart: Chart) -> Spec:
@@ -109,12 +93,12 @@ def _colours(chart: Chart) -> Spec:
     return {
         "field": "series",
         "type": "nominal",
-        "scale": {"domain": shown, "range": [colours[label] for label in shown]},
+        "scale": {"domain": shown, "range": [colours.get(label, drawing.GREY) for label in shown]},
         "legend": _LEGEND,
     }
 
 
-def _value_axis(chart: Chart, unit: str) -> Spec:
+def _value_axis(chart: Chart, unit: str, gutter_px: int) -> Spec:
     low, high = chart.points.select(pl.min("low"), pl.max("high")).row(0)
     if unit == "%":
         domain = [0, 100]  # a GPU that does more than usual is drawn at no slack
@@ -122,7 +106,7 @@ def _value_axis(chart: Chart, unit: str) -> Spec:
         domain = [max(0, min(low, high - _LEAST_RANGE[unit])), high]
     else:
         domain = [0, high * 1.05 or 1]
-    axis: Spec = {"minExtent": _Y_AXIS_PX, "maxExtent": _Y_AXIS_PX, "tickCount": 4, "format": ",~r"}
+    axis: Spec = {"minExtent": gutter_px, "maxExtent": gutter_px, "tickCount": 4, "format": ",~r"}
     if high >= 10_000:  # more digits would push this chart out of line with the others
         axis["format"] = "~s"
     if unit == "%":
@@ -133,17 +117,21 @@ def _value_axis(chart: Chart, unit: str) -> Spec:
     return {"field": "mean", "type": "quantitative", "title": None, "scale": scale, "axis": axis}
 
 
-def _marks(chart: Chart, unit: str) -> list[Spec]:
-    value = _value_axis(chart, unit)
+def _marks(chart: Chart, value: Spec) -> list[Spec]:
     extent = {"y": value | {"field": "low"}, "y2": {"field": "high"}}
-    return [
+    marks = [
         _layer("!datum.limit", {"type": "area", "opacity": 0.2}, extent),
-        _layer("datum.limit", {"type": "line", "strokeWidth": 1.5, "strokeDash": [5, 3]}, {"y": value}),
         _layer("!datum.limit", {"type": "line", "strokeWidth": 1.5}, {"y": value}),
-        # A point between two gaps has no line to be part of.
-        _layer("datum.alone", {"type": "rule", "opacity": 0.3, "strokeWidth": 3}, extent),
-        _layer("datum.alone", {"type": "circle", "size": 16, "opacity": 1}, {"y": value}),
     ]
+    if chart.panel.limits:
+        marks.append(
+            _layer("datum.limit", {"type": "line", "strokeWidth": 1.5, "strokeDash": [5, 3]}, {"y": value})
+        )
+    if chart.points.select("series", "stretch").is_unique().any():
+        # A point between two gaps has no line to be part of.
+        marks.append(_layer("datum.alone", {"type": "rule", "opacity": 0.3, "strokeWidth": 3}, extent))
+        marks.append(_layer("datum.alone", {"type": "circle", "size": 16, "opacity": 1}, {"y": value}))
+    return marks
 
 
 def _layer(condition: str, mark: Spec, encoding: Spec) -> Spec:
@@ -153,7 +141,6 @@ def _layer(condition: str, mark: Spec, encoding: Spec) -> Spec:
 def _hover(unit: str) -> Spec:
     names = {"mean": "Mean", "low": "Lowest", "high": "Highest"}
     return {
-        "transform": [{"calculate": "utcFormat(datum.ts, '%Y-%m-%d %H:%M:%S')", "as": "time"}],
         "params": [
             {
                 "name": "hovered",
@@ -165,7 +152,7 @@ def _hover(unit: str) -> Spec:
             "y": {"field": "mean", "type": "quantitative"},
             "opacity": {"condition": {"param": "hovered", "empty": False, "value": 1}, "value": 0},
             "tooltip": [
-                {"field": "time", "title": "UTC"},
+                {"field": "time", "title": "Time"},
                 {"field": "series", "title": "Series"},
                 *(
                     {"field": field, "title": f"{name} ({unit})", "format": ",.4~r"}
@@ -179,9 +166,9 @@ def _hover(unit: str) -> Spec:
 def _shade(figure: Figure) -> list[Spec]:
     if figure.incident is None:
         return []
-    start, end = map(_milliseconds, figure.incident)
+    start, end = map(milliseconds, figure.incident)
     data = {"values": [{"ts": start, "end": end}]}
-    look = {"color": _INCIDENT_COLOUR, "aria": False}
+    look = {"color": drawing.RED, "aria": False}
     return [
         {
             "data": data,

@@ -1,6 +1,6 @@
-"""Which columns of `features` tell the story of each kind of finding."""
+"""Which columns of `features` tell the story of each kind of finding, of a node and of a job."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gpulens_core.findings import evidence_of
@@ -8,8 +8,7 @@ from gpulens_core.metrics.model import unit_of
 
 # A column's own unit, with the one shown in its place and the factor between them.
 _SHOWN_UNITS = {"bytes": ("GiB", 2**-30), "bytes/s": ("MiB/s", 2**-20), "s": ("ms", 1e3), "": ("count", 1.0)}
-# Before a column's name: its values on the GPUs that the finding's own are compared with.
-OTHERS = "others_"
+_HOST_COLUMNS = ("host_", "job_", "io_stall", "cpu_stall", "memory_stall")
 
 
 class Panel(NamedTuple):
@@ -28,9 +27,10 @@ class Panel(NamedTuple):
         own = unit_of(next(iter(self.readings)))
         return _SHOWN_UNITS.get(own, (own, 1.0))
 
-
-def _beside_others(title: str, column: str) -> Panel:
-    return Panel(title, {column: "Affected", OTHERS + column: "Others"})
+    @property
+    def of_host(self) -> bool:
+        """Whether the GPUs of one node and job all have the same values."""
+        return next(iter(self.readings)).startswith(_HOST_COLUMNS)
 
 
 _ACTIVITY = Panel(
@@ -81,16 +81,16 @@ _LATENCY = Panel(
     "Storage latency",
     {"host_disk_latency_s": "Disk", "host_nfs_latency_s": "NFS", "host_lustre_latency_s": "Lustre"},
 )
-_TRAFFIC = Panel(
+_NODE_TRAFFIC = Panel(
     "Storage traffic",
     {
-        "job_io_read_bytes_per_s": "This job's reads",
         "host_disk_read_bytes_per_s": "Disk reads",
         "host_disk_write_bytes_per_s": "Disk writes",
         "host_nfs_read_bytes_per_s": "NFS reads",
         "host_lustre_read_bytes_per_s": "Lustre reads",
     },
 )
+_TRAFFIC = Panel("Storage traffic", {"job_io_read_bytes_per_s": "This job's reads", **_NODE_TRAFFIC.readings})
 _CPU = Panel(
     "CPU",
     {
@@ -152,14 +152,14 @@ _GPU_TRAFFIC = Panel(
         "nvlink_tx_bytes_per_s": "NVLink sent",
     },
 )
-_SLACK_BESIDE = _beside_others("Work below the usual", "slack_pct")
-_SPIN_BESIDE = _beside_others("Busy, but waiting for peers", "spin_pct")
-_UTILIZATION_BESIDE = _beside_others("Utilization", "utilization_pct")
-_CLOCK_BESIDE = _beside_others("SM clock under load", "loaded_clock_mhz")
-_POWER_BESIDE = _beside_others("Power", "power_w")
-_TEMPERATURE_BESIDE = _beside_others("Temperature", "temperature_c")
+_SLACK = Panel("Work below the usual", {"slack_pct": "Slack"})
+_SPIN = Panel("Busy, but waiting for peers", {"spin_pct": "Waiting"})
+_MEAN_POWER = Panel("Power", {"power_w": "Mean"}, {"power_limit_w": "Limit"})
 
 OVERVIEW = (_ACTIVITY, _GPU_MEMORY, _TEMPERATURE, _CLOCK, _POWER, _CPU, _STALLS)
+_GPU_LAYER = (_ACTIVITY, _GPU_MEMORY, _TEMPERATURE, _CLOCK, _MEAN_POWER)
+NODE = (*_GPU_LAYER, _CPU, _HOST_MEMORY, _STALLS, _LATENCY, _NODE_TRAFFIC, _NETWORK)
+JOB = (*_GPU_LAYER, _JOB_CPU, _JOB_MEMORY, _STALLS, _LATENCY, _TRAFFIC, _NETWORK)
 BY_KIND = {
     "thermal_throttling": (_TEMPERATURE, _LOADED_CLOCK, _HEAT_FLAGS, _POWER, _ACTIVITY),
     "clock_slowdown": (_LOADED_CLOCK, _SLOWDOWN_FLAGS, _POWER, _TEMPERATURE, _ACTIVITY),
@@ -170,8 +170,8 @@ BY_KIND = {
     "gpu_contention": (_ACTIVITY, _TENANTS, _GPU_MEMORY),
     "gpu_starvation": (_ACTIVITY, _BURSTS, _POWER, _STALLS, _JOB_CPU),
     "network_contention": (_PACE, _FABRIC_WAITS, _NETWORK_LOSSES, _NETWORK, _ACTIVITY),
-    "straggler": (_SLACK_BESIDE, _SPIN_BESIDE, _CLOCK_BESIDE, _POWER_BESIDE, _UTILIZATION_BESIDE),
-    "hang": (_UTILIZATION_BESIDE, _POWER_BESIDE, _MEMORY_TRAFFIC, _NETWORK),
+    "straggler": (_SLACK, _SPIN, _LOADED_CLOCK, _MEAN_POWER, _ACTIVITY),
+    "hang": (_ACTIVITY, _MEAN_POWER, _MEMORY_TRAFFIC, _NETWORK),
     "idle_allocation": (_ACTIVITY, _GPU_MEMORY, _POWER, _JOB_CPU),
     "misplacement": (_REMOTE, _SCATTER, _GPU_TRAFFIC, _ACTIVITY),
     "anomaly": (_ACTIVITY, _POWER, _TEMPERATURE, _CLOCK, _GPU_MEMORY),
@@ -180,15 +180,15 @@ BY_KIND = {
     "telemetry_gap": (_SAMPLED, _ACTIVITY, _POWER, _CPU),
 }
 EARLY_WARNINGS = {
-    "cooling": (_TEMPERATURE_BESIDE, _POWER_BESIDE, _CLOCK_BESIDE, _FAN),
+    "cooling": (_TEMPERATURE, _MEAN_POWER, _LOADED_CLOCK, _FAN),
     "corrected_errors": (_ERRORS, _REMAPS, _TEMPERATURE, _ACTIVITY),
 }
 # By what an anomaly's evidence says stood out.
 STOOD_OUT = {
     "power_w": _POWER,
     "power_rise_pct": _POWER,
-    "power_above_peers_pct": _POWER_BESIDE,
-    "power_limit_above_peers_pct": _beside_others("Power limit", "power_limit_w"),
+    "power_above_peers_pct": _MEAN_POWER,
+    "power_limit_above_peers_pct": Panel("Power limit", {"power_limit_w": "Limit"}),
     "temperature_c": _TEMPERATURE,
     "memory_temperature_c": _TEMPERATURE,
     "fan_pct": _FAN,
@@ -202,6 +202,15 @@ def panels_of(finding: Mapping[str, Any]) -> tuple[Panel, ...]:
     panels = EARLY_WARNINGS.get(evidence.get("early_warning", "")) or BY_KIND.get(finding["kind"], OVERVIEW)
     if finding["kind"] == "anomaly" and (oddest := STOOD_OUT.get(evidence.get("oddest", ""))):
         return (oddest, *(panel for panel in panels if panel.title != oddest.title))
-    if evidence.get("waiting_gpus") and _SLACK_BESIDE not in panels:
-        return (*panels, _SLACK_BESIDE)
+    if evidence.get("waiting_gpus") and _SLACK not in panels:
+        return (*panels, _SLACK)
     return panels
+
+
+def across_layers(panels: tuple[Panel, ...]) -> tuple[Panel, ...]:
+    """With the GPU's, the host's and storage's vital signs after them, to show what is not the cause."""
+    return (*panels, *(panel for panel in (_ACTIVITY, _STALLS, _CPU, _LATENCY) if panel not in panels))
+
+
+def columns_of(panels: Iterable[Panel]) -> set[str]:
+    return {column for panel in panels for column in panel.labels}

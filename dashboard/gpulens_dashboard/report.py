@@ -41,7 +41,7 @@ def html_report(
         parts += map(_contents_line, ranked)
     if ranked:
         parts.append("<h2>Findings</h2>")
-        parts += (_finding(finding, features, rank) for rank, finding in enumerate(ranked))
+        parts += (_finding(finding, findings, features, rank) for rank, finding in enumerate(ranked))
     if notes:
         # Before the table and the overview: what could not be checked qualifies the verdict.
         parts += ["<h2>Notes</h2><ul>", *map(_note, notes), "</ul>"]
@@ -70,9 +70,9 @@ def _note(note: str) -> str:
     return "<li>" + "\n".join(map(markup.text, note.splitlines())) + "</li>"
 
 
-def _finding(finding: Mapping[str, Any], features: pl.LazyFrame, rank: int) -> str:
+def _finding(finding: Mapping[str, Any], findings: pl.DataFrame, features: pl.LazyFrame, rank: int) -> str:
     if rank < MOST_CHARTED_FINDINGS:
-        charts = _charts(finding_figure(finding, features))
+        charts = _charts(finding_figure(finding, features, findings))
     else:
         charts = markup.aside(f"Only the first {MOST_CHARTED_FINDINGS} findings have charts.")
     body = markup.verdict(finding, "#runbook-{}".format) + markup.evidence(finding) + charts

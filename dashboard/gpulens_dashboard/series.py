@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from gpulens_core.details import has_focus
-from gpulens_core.findings import counted, evidence_of, members
+from gpulens_core.findings import evidence_of, members
 from gpulens_core.freshness import gpu_count
-from gpulens_dashboard.panels import OTHERS, Panel, panels_of
+from gpulens_dashboard.panels import Panel, columns_of, panels_of
+from gpulens_dashboard.peers import GPU, peers_of, subject
 
 MOST_POINTS = 400
 _LEAST_CONTEXT = timedelta(minutes=10)
@@ -24,7 +24,10 @@ Span = tuple[datetime, datetime]
 
 
 class Chart(NamedTuple):
-    """`points` has ts, series, stretch (a new one after each gap), and the mean, low and high there."""
+    """`points` has ts, series, stretch (a new one after each gap), and the mean, low and high there.
+
+    The series of the peers, if any, is the last, and is not among the panel's labels.
+    """
 
     panel: Panel
     points: pl.DataFrame
@@ -35,7 +38,7 @@ class Figure(NamedTuple):
     span: Span
     gpus: int
     incident: Span | None = None
-    others: str | None = None  # which GPUs the finding's own are drawn beside
+    peers: str | None = None  # which GPUs the finding's own are drawn beside
 
 
 def context_span(finding: Mapping[str, Any]) -> tuple[datetime, datetime | None]:
@@ -46,53 +49,33 @@ def context_span(finding: Mapping[str, Any]) -> tuple[datetime, datetime | None]
     return start - before, end and end + context
 
 
-def finding_figure(finding: Mapping[str, Any], features: pl.LazyFrame) -> Figure | None:
-    """None if nothing was measured on its GPUs around that time."""
+def finding_figure(
+    finding: Mapping[str, Any], features: pl.LazyFrame, findings: pl.DataFrame, panels: Sequence[Panel] = ()
+) -> Figure | None:
+    """None if nothing was measured on its GPUs around that time. `findings` tell which peers are healthy."""
     since, until = context_span(finding)
-    rows = features.filter(pl.col("cluster") == finding["cluster"], pl.col("ts") >= since)
+    panels, peers = panels or panels_of(finding), peers_of(finding, features, findings)
+    wanted = [pl.col("cluster") == finding["cluster"], pl.col("ts") >= since]
     if until:
-        rows = rows.filter(pl.col("ts") <= until)
-    panels, subject = panels_of(finding), _subject(finding).fill_null(False)
-    own = rows.filter(subject)
-    if compared := {column for panel in panels for column in panel.readings if column.startswith(OTHERS)}:
-        whose, alike = _others(finding)
-        others = rows.filter(alike, ~subject)
-        beside = others.select("ts", **{column: column.removeprefix(OTHERS) for column in compared})
-        figure = draw(pl.concat([own, beside], how="diagonal"), panels)
-        if figure and (count := others.select(gpu_count()).collect().item()):
-            figure = figure._replace(others=f"the {whose}'s {counted(count, 'other GPU')}")
-    else:
-        figure = draw(own, panels)
+        wanted.append(pl.col("ts") <= until)
+    if nodes := members(finding, "node"):
+        wanted.append(pl.col("node").is_in([*nodes, *(peers.gpus["node"] if peers else ())]))
+    own = subject(finding).fill_null(False)
+    rows = features.filter(wanted).select("ts", "cluster", *GPU, "run_id", *columns_of(panels), own=own)
+    rows = rows.collect().lazy()
+    beside = None
+    if peers:
+        # On the finding's own nodes, a peer's host is not another host.
+        hosts = pl.col(columns_of(panel for panel in panels if panel.of_host))
+        beside = peers.among(rows.filter(~pl.col("own")))
+        beside = beside.with_columns(pl.when(~pl.col("node").is_in(nodes)).then(hosts))
+    figure = draw(rows.filter("own"), panels, beside)
     if figure is None:
         return None
     start, (first, last) = finding["start"], figure.span
     end = finding["end"] or max(last, start + _LEAST_SHOWN)
-    return figure._replace(span=(min(first, start), max(last, end)), incident=(start, end))
-
-
-def _others(finding: Mapping[str, Any]) -> tuple[str, pl.Expr]:
-    """A GPU keeps pace with its job's, and shares its cooling with its node's."""
-    if finding["run_id"] is None or "early_warning" in evidence_of(finding):
-        return "node", pl.col("node") == finding["node"]
-    return "job", pl.col("run_id") == finding["run_id"]
-
-
-def _subject(finding: Mapping[str, Any]) -> pl.Expr:
-    if finding["kind"] == "hang" and has_focus(finding):
-        # It lists the whole job, among which the odd rank would be lost.
-        finding = {**finding, "nodes": None, "gpus": None, "gpu_uuids": None}
-    nodes = members(finding, "node")
-    wanted = pl.col("node").is_in(nodes) if nodes else pl.lit(True)
-    uuids, gpus = members(finding, "gpu_uuid"), members(finding, "gpu")
-    by_index = pl.col("gpu").is_in(gpus) if gpus else pl.lit(True)
-    if len(nodes) > 1 and (jobs := members(finding, "job")):
-        # The indexes are those of all the nodes together, so on any one they may be another job's.
-        by_index &= pl.col("job").is_in(jobs).fill_null(True)
-    if not uuids:
-        return wanted & by_index
-    # A kernel log may know a GPU's UUID where the log of its metrics does not.
-    by_uuid = pl.col("gpu_uuid").is_in(uuids) | pl.col("parent_uuid").is_in(uuids)
-    return wanted & (by_uuid | (pl.col("gpu_uuid").is_null() & by_index))
+    span = (min(first, start), max(last, end))
+    return figure._replace(span=span, incident=(start, end), peers=peers and peers.words)
 
 
 def overlapping_nodes(features: pl.LazyFrame) -> list[pl.DataFrame]:
@@ -103,21 +86,32 @@ def overlapping_nodes(features: pl.LazyFrame) -> list[pl.DataFrame]:
     return [group.select("cluster", "node") for group in grouped.collect().partition_by("group")]
 
 
-def draw(rows: pl.LazyFrame, panels: Sequence[Panel]) -> Figure | None:
-    """The panels that have a reading among the rows; None if none has."""
+def draw(rows: pl.LazyFrame, panels: Sequence[Panel], peers: pl.LazyFrame | None = None) -> Figure | None:
+    """The panels that have a reading among the rows, each with its first beside the peers'. None if none."""
     first, last, gpus = (
         rows.select(first=pl.col("ts").min(), last=pl.col("ts").max(), gpus=gpu_count()).collect().row(0)
     )
     if first is None:
         return None
     step_s = max(1, ceil((last - first).total_seconds() / MOST_POINTS))
-    buckets = _buckets(rows, {column for panel in panels for column in panel.labels}, step_s)
-    charts = [
-        Chart(panel, pl.concat(_points(buckets, column, panel) for column in panel.labels))
-        for panel in panels
-        if any(buckets[f"{column}.mean"].count() for column in panel.readings)
-    ]
-    return Figure(charts, (first, max(last, first + _LEAST_SHOWN)), gpus) if charts else None
+    buckets = _buckets(rows, columns_of(panels), step_s)
+    leads = (next((c for c in panel.readings if buckets[f"{c}.mean"].count()), None) for panel in panels)
+    measured = [(panel, lead) for panel, lead in zip(panels, leads, strict=True) if lead]
+    if not measured:
+        return None
+    if peers is not None:
+        peers = peers.filter(pl.col("ts").is_between(first, last))
+        beside = _buckets(peers, {lead for _, lead in measured}, step_s)
+    charts = []
+    for panel, lead in measured:
+        series = [_points(buckets, column, label, panel) for column, label in panel.labels.items()]
+        if peers is not None:
+            several = sum(bool(points.height) for points in series[: len(panel.readings)]) > 1
+            series.append(
+                _points(beside, lead, f"Peers: {panel.readings[lead]}" if several else "Peers", panel)
+            )
+        charts.append(Chart(panel, pl.concat(series)))
+    return Figure(charts, (first, max(last, first + _LEAST_SHOWN)), gpus)
 
 
 def _buckets(rows: pl.LazyFrame, columns: set[str], step_s: int) -> pl.DataFrame:
@@ -139,11 +133,11 @@ def _buckets(rows: pl.LazyFrame, columns: set[str], step_s: int) -> pl.DataFrame
     )
 
 
-def _points(buckets: pl.DataFrame, column: str, panel: Panel) -> pl.DataFrame:
+def _points(buckets: pl.DataFrame, column: str, label: str, panel: Panel) -> pl.DataFrame:
     _, factor = panel.unit
     return buckets.select(
         "ts",
-        pl.lit(panel.labels[column]).alias("series"),
+        pl.lit(label).alias("series"),
         (pl.col("after_gap") | pl.col(f"{column}.mean").is_null()).cum_sum().alias("stretch"),
         *((pl.col(f"{column}.{name}") * factor).alias(name) for name in ("mean", "low", "high")),
     ).drop_nulls("mean")

@@ -109,9 +109,8 @@ def silence(
     as_json: options.Json = False,
 ) -> None:
     """For a while, tell no one of the findings that match."""
-    from gpulens.alert_tables import matching
     from gpulens_alerts import asking
-    from gpulens_alerts.status import silence_json
+    from gpulens_alerts.status import matching, silence_json
     from gpulens_core.findings import clock, counted
     from gpulens_core.settings.alerts import Match
 

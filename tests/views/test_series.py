@@ -3,16 +3,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpulens_core.errors import UserError
 from gpulens_core.findings import KINDS
 from gpulens_core.metrics.model import unit_of
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.tables import SCHEMAS
-from gpulens_dashboard import queries
-from gpulens_dashboard.panels import BY_KIND, EARLY_WARNINGS, OTHERS, OVERVIEW, STOOD_OUT
-from gpulens_dashboard.series import MOST_POINTS, context_span, draw, finding_figure, overlapping_nodes
+from gpulens_dashboard.panels import BY_KIND, EARLY_WARNINGS, JOB, NODE, OVERVIEW, STOOD_OUT
+from gpulens_dashboard.series import MOST_POINTS, draw, finding_figure, overlapping_nodes
 from gpulens_detectors import all_rules, anomaly, hang, straggler
-from support.results import at, commit, features, finding
+from support.results import at, features, finding, table
+
+
+def figure_of(incident, rows):
+    return finding_figure(incident, rows, table("findings", [incident]))
 
 
 def only_points(rows):
@@ -27,15 +29,15 @@ def test_the_kinds_that_can_be_asked_for_are_those_that_the_detectors_raise():
 
 @pytest.mark.parametrize("kind", [*KINDS, *EARLY_WARNINGS])
 def test_each_chart_has_real_columns_of_one_unit(kind):
-    for panel in (*(BY_KIND | EARLY_WARNINGS)[kind], *OVERVIEW, *STOOD_OUT.values()):
-        assert {column.removeprefix(OTHERS) for column in panel.labels} <= SCHEMAS["features"].keys()
+    for panel in (*(BY_KIND | EARLY_WARNINGS)[kind], *OVERVIEW, *NODE, *JOB, *STOOD_OUT.values()):
+        assert panel.labels.keys() <= SCHEMAS["features"].keys()
         assert len({unit_of(column) for column in panel.labels}) == 1
 
 
 def test_an_anomaly_leads_with_what_stood_out():
     assert STOOD_OUT.keys() == anomaly.JUDGED.keys()
     odd = finding("a", kind="anomaly", evidence='{"oddest": "memory_clock_mhz"}')
-    figure = finding_figure(odd, features([600], power_w=300.0, memory_clock_mhz=900.0).lazy())
+    figure = figure_of(odd, features([600], power_w=300.0, memory_clock_mhz=900.0).lazy())
     assert [chart.panel.title for chart in figure.charts] == ["Memory clock", "Power"]
 
 
@@ -99,22 +101,22 @@ def test_a_finding_charts_its_own_gpus(subject, watts):
         for gpu in range(3)
     ]
     rows += [features([600], "log", power_w=300.0), features([600], cluster="other", power_w=999.0)]
-    (chart,) = finding_figure(finding("a", **subject), pl.concat(rows).lazy()).charts
-    assert chart.points.select("low", "high").rows() == [watts]
+    (chart,) = figure_of(finding("a", **subject), pl.concat(rows).lazy()).charts
+    assert chart.points.filter(series="Mean").select("low", "high").rows() == [watts]
 
 
 def test_the_axis_covers_the_incident_and_its_surroundings():
     rows = features(range(-3600, 3601, 10), power_w=300.0).lazy()
-    ended = finding_figure(finding("a", end=at(900)), rows)
+    ended = figure_of(finding("a", end=at(900)), rows)
     assert (ended.span, ended.incident) == ((at(0), at(1500)), (at(600), at(900)))
-    assert finding_figure(finding("a"), rows).incident == (at(600), at(3600))
-    silent = finding_figure(finding("a", kind="telemetry_gap", start=at(3610)), rows)
+    assert figure_of(finding("a"), rows).incident == (at(600), at(3600))
+    silent = figure_of(finding("a", kind="telemetry_gap", start=at(3610)), rows)
     assert silent.incident[0] < silent.incident[1] == silent.span[1]
 
 
 def test_a_finding_without_features_has_no_figure():
-    assert finding_figure(finding("a", kind="hardware_fault"), features([]).lazy()) is None
-    assert finding_figure(finding("a", node="n2"), features([600], power_w=1.0).lazy()) is None
+    assert figure_of(finding("a", kind="hardware_fault"), features([]).lazy()) is None
+    assert figure_of(finding("a", node="n2"), features([600], power_w=1.0).lazy()) is None
 
 
 def test_recordings_of_different_times_do_not_share_an_axis():
@@ -122,22 +124,3 @@ def test_recordings_of_different_times_do_not_share_an_axis():
         [features([0, 9000], "a"), features([50], "b"), features([8000], "c"), features([1e6], "d")]
     )
     assert [group["node"].to_list() for group in overlapping_nodes(rows.lazy())] == [["a", "b", "c"], ["d"]]
-
-
-def test_the_page_reads_only_the_files_of_an_incident_and_sees_new_ones(store):
-    for second in (-5000, 600, 5000):
-        commit(store, features=features([second], power_w=300.0))
-    incident = finding("a", end=at(900), gpus=[0])
-    (file,) = queries.feature_files(store, *context_span(incident))
-    assert pl.read_parquet(file.read_bytes())["ts"].item() == at(600)
-    assert queries.evidence_figure(store, incident).charts[0].points.height == 1
-    commit(store, features=features([610], power_w=300.0))
-    assert queries.evidence_figure(store, incident).charts[0].points.height == 2
-
-
-def test_the_page_names_a_damaged_file(store):
-    commit(store, features=features([600]))
-    (file,) = store.files("features")
-    file.write_bytes(b"not Parquet")
-    with pytest.raises(UserError, match=file.name):
-        queries.evidence_figure(store, finding("a"))

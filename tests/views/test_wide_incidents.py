@@ -51,6 +51,10 @@ def rows(uuids=True):
     ).lazy()
 
 
+def figure_of(incident, rows):
+    return finding_figure(incident, rows, table("findings", [incident]))
+
+
 def watts(figure):
     (chart,) = figure.charts
     return {name: (low, high) for name, low, high in chart.points.select("series", "low", "high").rows()}
@@ -62,16 +66,16 @@ JOB = {"nodes": ["n1", "n2"], "gpus": [0, 1], "gpu_uuids": ["n1-0", "n1-1", "n2-
 
 @pytest.mark.parametrize("fields", [{"kind": "straggler"}, {"kind": "hang"} | JOB])
 def test_an_odd_gpu_is_drawn_beside_the_rest_of_its_job(fields):
-    figure = finding_figure(finding("a", **ODD, **fields), rows())
-    assert watts(figure) == {"Affected": (10, 10), "Others": (11, 20)}
-    assert "Others are the job's 2 other GPUs." in caption(figure)
+    figure = figure_of(finding("a", **ODD, **fields), rows())
+    assert watts(figure) == {"Mean": (10, 10), "Peers": (11, 20)}
+    assert "Peers, in grey, are 2 other GPUs of the job." in caption(figure)
     assert figure.gpus == 1
 
 
 def test_cooling_is_drawn_beside_its_node_over_days():
     cooling = finding("a", kind="hardware_fault", evidence='{"early_warning": "cooling"}', **ODD)
-    figure = finding_figure(cooling, rows())
-    assert watts(figure) == {"Affected": (10, 10), "Others": (11, 11)}
+    figure = figure_of(cooling, rows())
+    assert watts(figure) == {"Mean": (10, 10), "Peers": (11, 11)}
     assert figure.span[0] == at(-86_400)
 
 
@@ -79,4 +83,4 @@ def test_cooling_is_drawn_beside_its_node_over_days():
 def test_an_index_of_one_node_does_not_bring_in_another_jobs_gpu(uuids):
     where = JOB if uuids else JOB | {"gpu_uuids": []}
     hang = finding("a", kind="hang", gpu=None, job="train", run_id="train", **where)
-    assert watts(finding_figure(hang, rows(uuids))) == {"Affected": (10, 20)}
+    assert watts(figure_of(hang, rows(uuids)))["Mean"] == (10, 20)

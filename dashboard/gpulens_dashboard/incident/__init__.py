@@ -1,0 +1,1 @@
+"""The page of one finding, and the list of them."""

@@ -1,0 +1,87 @@
+"""Where an alert's link lands: the verdict and the next step, then the evidence."""
+
+import polars as pl
+import streamlit as st
+
+from gpulens_core.details import details
+from gpulens_core.findings import KINDS, counted, members, period, tally
+from gpulens_core.store.read import read
+from gpulens_dashboard import markup, ui
+from gpulens_dashboard.incident import evidence
+from gpulens_dashboard.incident.controls import show_alerting
+from gpulens_dashboard.listing import node_links, run_links, searched, show_some
+from gpulens_dashboard.peers import Finding
+from gpulens_dashboard.runbooks import runbook_html
+from gpulens_dashboard.series import context_span
+from gpulens_dashboard.timeline import show_figure
+from gpulens_dashboard.view import View
+
+_STYLE = """<style>
+.gl-next { margin: 0.6em 0; padding: 0.5em 0.8em; border-left: 4px solid #2b8cc4; background: #2b8cc418; }
+</style>"""
+
+
+def show(view: View) -> None:
+    if not (wanted := st.query_params.get("finding", "").strip()):
+        _list(view)
+    elif found := view.findings.filter(pl.col("id") == wanted).to_dicts():
+        _incident(view, found[0])
+    else:
+        ui.html(markup.alarm(f"This store has no finding with the id {wanted}. These are the ones it has."))
+        _list(view)
+
+
+def _list(view: View) -> None:
+    findings = searched(
+        view.chosen_findings(), ("id", "kind", "summary", "nodes", "jobs"), "Node, job or any word"
+    )
+    ui.html(markup.title("Incidents", tally(findings)))
+    if (hidden := view.findings.height - findings.height) > 0:
+        ui.html(markup.aside(f"The period, the filters and the search hide {counted(hidden, 'other')}."))
+
+    def cards(rows: pl.DataFrame) -> str:
+        return "".join(markup.card(row, view.finding_link(row["id"]), view.zone) for row in rows.to_dicts())
+
+    show_some(findings, cards)
+
+
+def _incident(view: View, finding: Finding) -> None:
+    st.html(_STYLE)
+    charts, side = st.columns([2.3, 1], gap="large")
+    with charts:
+        ui.html(_verdict(view, finding))
+    with side:
+        _involved(view, finding)
+        show_alerting(view, finding)
+    with charts:
+        figure, cut_short = evidence.evidence(view.store, finding, view.findings, view.present)
+        ui.html(markup.section("Evidence"), markup.evidence(finding))
+        if cut_short:
+            ui.html(
+                markup.alarm("The charts show how it began. A node's or a job's page has the time since.")
+            )
+        show_figure(figure, view.zone, "evidence")
+        if finding["kind"] in KINDS:
+            with st.expander("Runbook"):
+                ui.html(runbook_html(finding["kind"], view.runbook_link))
+
+
+def _verdict(view: View, finding: Finding) -> str:
+    facts = details(finding) | {"When": period(finding, view.zone), "Id": finding["id"]}
+    runbook = markup.link("Runbook", view.runbook_link(finding["kind"])) if finding["kind"] in KINDS else ""
+    return (
+        f'<div class="gl-verdict"><div>{markup.heading(finding)}</div>'
+        f'<p class="gl-summary">{markup.text(finding["summary"])}</p>'
+        f'<p class="gl-next"><b>Next step.</b> {markup.text(finding["action"])} {runbook}</p>'
+        f"{markup.definitions(facts.items())}</div>"
+    )
+
+
+def _involved(view: View, finding: Finding) -> None:
+    runs = read(view.store, "jobs")
+    none = "The store has no row for its job yet." if finding["job"] else "None is known."
+    ui.html(run_links(view, "Jobs harmed", evidence.harmed(finding, runs), none))
+    if (competing := evidence.competing(finding, runs)).height:
+        ui.html(run_links(view, "Competing job", competing, ""))
+    worst_first = dict.fromkeys(filter(None, [finding["node"], *members(finding, "node")]))
+    ui.html(node_links(view, finding["cluster"], list(worst_first), *context_span(finding)))

@@ -1,0 +1,136 @@
+"""One run: what `gpulens jobs show` says of it, its ranks side by side, and every layer over time."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+import polars as pl
+import streamlit as st
+
+from gpulens_core import job_choice
+from gpulens_core.errors import UserError
+from gpulens_core.findings import counted
+from gpulens_core.job_profile import Run, name_of, profile, state_of, time_run_s
+from gpulens_core.store.read import read
+from gpulens_core.text import duration
+from gpulens_dashboard import history, markup, panels, timeline, ui
+from gpulens_dashboard.listing import node_links, searched, show_some
+from gpulens_dashboard.series import Span
+from gpulens_dashboard.view import View
+from gpulens_planner.advice.stored import advice_for_run
+from gpulens_planner.advice.wording import grounds
+
+_SEARCHED = ("job_id", "job", "run_id", "user", "account", "namespace", "state", "bottleneck", "nodes")
+_WINDOW = timedelta(minutes=1)  # the window that holds the start begins before it
+_ORDERS = {"Newest": None, "Most lost": "lost_gpu_seconds", "Largest": "gpus"}
+
+
+def show(view: View) -> None:
+    runs = read(view.store, "jobs")
+    if not (name := st.query_params.get("job", "").strip()):
+        _list(view, runs)
+        return
+    try:
+        found = job_choice.named(runs, name)
+    except UserError:
+        ui.html(markup.alarm(f"No job in the store has the id or name {name}. These are the ones it has."))
+        _list(view, runs)
+        return
+    _job(view, found.row(0, named=True), found.height)
+
+
+def _list(view: View, every: pl.DataFrame) -> None:
+    waiting = pl.col("start").is_null() & (pl.col("end") >= view.span[0]).fill_null(True)
+    runs = every.filter(view.overlaps_period() | waiting, view.filters.in_cluster(), view.filters.of_user())
+    with st.container(horizontal=True, vertical_alignment="center"):
+        runs = job_choice.newest_first(searched(runs, _SEARCHED, "Id, name, user, node or state"))
+        order = st.radio("Order", list(_ORDERS), horizontal=True, label_visibility="collapsed", key="order")
+    if column := _ORDERS[order]:
+        runs = runs.sort(column, descending=True, nulls_last=True, maintain_order=True)
+    ui.html(markup.title("Jobs", counted(runs.height, "run")))
+    if (hidden := every.height - runs.height) > 0:
+        ui.html(markup.aside(f"The period, the filters and the search hide {counted(hidden, 'other')}."))
+    show_some(runs, lambda some: _table(view, some))
+
+
+def _table(view: View, runs: pl.DataFrame) -> str:
+    rows = [
+        {
+            "Job": name_of(run) + " (simulated)" * bool(run["simulated"]),
+            "link": view.link("job", job=run["id"]),
+            "Cluster": run["cluster"],
+            "User": run["user"] or run["namespace"],
+            "State": state_of(run),
+            "GPUs": run["gpus"],
+            "Start": run["start"],
+            "Ran for": None if (run_s := time_run_s(run)) is None else duration(run_s),
+            "Busy, %": run["utilization_pct"] and round(run["utilization_pct"], 0),
+            "Bottleneck": run["bottleneck"],
+            "Lost GPU-hours": run["lost_gpu_seconds"] and round(run["lost_gpu_seconds"] / 3600, 2),
+        }
+        for run in runs.iter_rows(named=True)
+    ]
+    return markup.table(pl.DataFrame(rows, infer_schema_length=None), {"Job": "link"}, view.zone)
+
+
+def _job(view: View, run: Run, matches: int) -> None:
+    notes = [
+        state_of(run),
+        run["simulated"] and "simulated",
+        matches > 1 and f"the latest of {matches:,} runs",
+    ]
+    ui.html(markup.title(name_of(run), " · ".join(filter(None, notes))))
+    main, side = st.columns([2.3, 1], gap="large")
+    findings = job_choice.findings_of(run, view.findings)
+    with main:
+        ui.html(markup.definitions(profile(run, view.clock).items()))
+        _advice(advice_for_run(view.store, run))
+    if run["start"] is None:
+        return
+    span = _span(view, run)
+    events = history.events_of(view.store, _its_events(run), span)
+    with side:
+        timeline.show_findings(view, findings, "None concerns this run.")
+        timeline.show_events(view, events)
+        ui.html(node_links(view, run["cluster"], run["nodes"] or [], run["start"], run["end"]))
+    rows = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
+    address = {"page": "job", "job": run["id"]}
+    with main:
+        if span != _life(run, view.present):
+            whole = markup.link("Show the whole run", view.link(**address, since=None, until=None))
+            ui.html(f"<p>The charts and events are those of the chosen period. {whole}</p>")
+        timeline.show_history(
+            view, timeline.Subject(rows, run["gpus"] or 1, panels.JOB, findings, events, address), span
+        )
+
+
+def _span(view: View, run: Run) -> Span:
+    """The whole run, unless the address asks for a part of it."""
+    life = _life(run, view.present)
+    if not (view.filters.since or view.filters.until):
+        return life
+    since, until = max(life[0], view.span[0]), min(life[1], view.span[1])
+    return (since, until) if since < until else life
+
+
+def _life(run: Run, now: datetime) -> Span:
+    return run["start"] - _WINDOW, max(run["end"] or now, run["start"])
+
+
+def _its_events(run: Run) -> pl.Expr:
+    """Its own, and those of its nodes that name no job, such as a reboot."""
+    unowned = pl.col("run_id").is_null() & pl.col("node").is_in(run["nodes"] or [])
+    return (pl.col("cluster") == run["cluster"]) & ((pl.col("run_id") == run["run_id"]) | unowned)
+
+
+def _advice(advice: list[dict[str, Any]]) -> None:
+    none = markup.aside("None. Advice needs earlier runs of this job that show something to gain.")
+    ui.html(markup.section("Advice"), *map(_one_piece, advice) if advice else [none])
+
+
+def _one_piece(advice: Mapping[str, Any]) -> str:
+    change = "\n".join(map(markup.text, advice["change"]))
+    return (
+        f"<p><b>{markup.text(advice['kind'])}</b> {markup.text(advice['summary'])}</p>"
+        f"{markup.definitions(grounds(advice).items())}{f'<pre><code>{change}</code></pre>' * bool(change)}"
+    )

@@ -1,0 +1,64 @@
+"""Lists of things that have pages: short ones for a side column, and long ones to search."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+import polars as pl
+import streamlit as st
+
+from gpulens_core.findings import cost, counted
+from gpulens_core.job_profile import name_of, state_of
+from gpulens_dashboard import markup, ui
+from gpulens_dashboard.view import View
+
+_AT_A_TIME = 50
+_MOST_LINKED = 12
+
+
+def searched(rows: pl.DataFrame, columns: Sequence[str], hint: str) -> pl.DataFrame:
+    """The rows that have every word typed, in any case, in one of the columns."""
+    look = {"placeholder": hint, "icon": ":material/search:", "label_visibility": "collapsed", "width": 420}
+    words = st.text_input("Search", key="search", **look).lower().split()
+    if not words:
+        return rows
+    texts = (pl.col(name).list.join(" ") if rows.schema[name] == pl.List else name for name in columns)
+    whole = pl.concat_str(texts, separator=" ", ignore_nulls=True).str.to_lowercase()
+    return rows.filter(whole.str.contains(word, literal=True) for word in words)
+
+
+def show_some(rows: pl.DataFrame, html_of: Callable[[pl.DataFrame], str]) -> None:
+    listed = st.session_state.get("listed", _AT_A_TIME)
+    if rows.height:
+        ui.html(html_of(rows.head(listed)))
+    if rows.height > listed:
+        more = {"listed": listed + _AT_A_TIME}
+        st.button(
+            f"Show more ({rows.height - listed:,} left)",
+            "more",
+            on_click=st.session_state.update,
+            kwargs=more,
+        )
+
+
+def run_links(view: View, title: str, runs: pl.DataFrame, none: str) -> str:
+    lines = []
+    for run in runs.head(_MOST_LINKED).iter_rows(named=True):
+        lost = run["lost_gpu_seconds"] and f"{cost(run['lost_gpu_seconds'])} lost in all"
+        gpus = run["gpus"] and counted(run["gpus"], "GPU")
+        facts = " · ".join(filter(None, (run["user"] or run["namespace"], gpus, state_of(run), lost)))
+        lines.append(
+            f"<div>{markup.link(name_of(run), view.link('job', job=run['id']))}{markup.aside(facts)}</div>"
+        )
+    return markup.section(title, _share(runs.height)) + ("".join(lines) or markup.aside(none))
+
+
+def node_links(view: View, cluster: str, nodes: list[str], since: datetime, until: datetime | None) -> str:
+    """They lead to that time, unless the chosen period has all of it."""
+    covered = view.span[0] <= since and min(until or view.present, view.present) <= view.span[1]
+    time = {} if covered else {"since": since, "until": until}
+    links = [markup.link(node, view.node_link(cluster, node, **time)) for node in nodes[:_MOST_LINKED]]
+    return markup.section("Nodes", _share(len(nodes))) + ", ".join(links) if links else ""
+
+
+def _share(count: int) -> str:
+    return f"{_MOST_LINKED} of {count:,}" if count > _MOST_LINKED else ""

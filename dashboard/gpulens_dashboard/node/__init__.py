@@ -1,0 +1,1 @@
+"""The page of one node, and the list of them."""

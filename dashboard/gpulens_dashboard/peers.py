@@ -1,0 +1,124 @@
+"""Which rows of `features` a finding is about, and which GPUs to compare them with."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from gpulens_core.details import has_focus
+from gpulens_core.findings import counted, evidence_of, members
+
+Finding = Mapping[str, Any]
+
+GPU = ("node", "gpu", "gpu_uuid")
+MOST_PEERS = 32
+_AROUND_ONSET = timedelta(minutes=2)
+_LEAST_BUSY_PCT = 10  # an idle GPU is cool and draws little, which shows nothing
+# These are found by comparing a job's GPUs, so those are the peers, in whatever health.
+_OF_GANGS = ("straggler", "hang")
+_OF_HOSTS = ("host_memory_pressure", "io_contention", "cpu_contention", "network_contention")
+
+
+class Peers(NamedTuple):
+    """`gpus` has each one's node, gpu and gpu_uuid, and mostly the run_id that it is to keep."""
+
+    gpus: pl.DataFrame
+    words: str
+
+    def among(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        # The join alone would do, but only a filter lets the scan skip rows.
+        near = rows.filter(pl.col("node").is_in(self.gpus["node"].to_list()))
+        return near.join(self.gpus.lazy(), on=self.gpus.columns, how="semi", nulls_equal=True)
+
+
+def subject(finding: Finding) -> pl.Expr:
+    """True on the rows of the GPUs at fault, within the finding's cluster."""
+    if finding["kind"] == "hang" and has_focus(finding):
+        # It lists the whole job, among which the odd rank would be lost.
+        finding = {**finding, "nodes": None, "gpus": None, "gpu_uuids": None}
+    nodes = members(finding, "node")
+    wanted = pl.col("node").is_in(nodes) if nodes else pl.lit(True)
+    uuids, gpus = members(finding, "gpu_uuid"), members(finding, "gpu")
+    by_index = pl.col("gpu").is_in(gpus) if gpus else pl.lit(True)
+    if len(nodes) > 1 and (jobs := members(finding, "job")):
+        # The indexes are those of all the nodes together, so on any one they may be another job's.
+        by_index &= pl.col("job").is_in(jobs).fill_null(True)
+    if not uuids:
+        return wanted & by_index
+    # A kernel log may know a GPU's UUID where the log of its metrics does not.
+    by_uuid = pl.col("gpu_uuid").is_in(uuids) | pl.col("parent_uuid").is_in(uuids)
+    return wanted & (by_uuid | (pl.col("gpu_uuid").is_null() & by_index))
+
+
+def onset(finding: Finding) -> tuple[datetime, datetime]:
+    return finding["start"] - _AROUND_ONSET, finding["start"] + _AROUND_ONSET
+
+
+def peers_of(finding: Finding, features: pl.LazyFrame, findings: pl.DataFrame) -> Peers | None:
+    """The nearest GPUs that worked at its onset and that none of the `findings` of its time names."""
+    present = _present(finding, features)
+    others = present.filter(~pl.col("own"))
+    same_run = pl.col("run_id").is_in([finding["run_id"]])
+    if finding["kind"] in _OF_GANGS and (gang := others.filter(same_run)).height:
+        return _some(gang, "other GPU", "of the job")
+    models = present.filter("own")["gpu_model"].drop_nulls().to_list()
+    alike = pl.col("gpu_model").is_in(models) | (not models)
+    busy = pl.col("utilization_pct").fill_null(100) >= _LEAST_BUSY_PCT
+    healthy = others.filter(alike, busy, ~_troubled(finding, findings))
+    same_node = pl.col("node").is_in(members(finding, "node"))
+    circles = {"of the job": same_run, "on the same node": same_node, "on other nodes": ~same_node}
+    if finding["kind"] in _OF_HOSTS:  # a neighbour on the node has the same host
+        circles = {"of the job on other nodes": same_run & ~same_node, "on other nodes": ~same_node}
+    elif "early_warning" in evidence_of(finding):  # it builds up over many jobs, and cooling is the node's
+        healthy = healthy.drop("run_id")
+        del circles["of the job"]
+    found = ((healthy.filter(near), words) for words, near in circles.items())
+    return next((_some(gpus, "healthy GPU", words) for gpus, words in found if gpus.height), None)
+
+
+def _present(finding: Finding, features: pl.LazyFrame) -> pl.DataFrame:
+    """A row for each GPU of the cluster, with its run as the finding began."""
+    return (
+        features.filter(pl.col("cluster") == finding["cluster"], pl.col("ts").is_between(*onset(finding)))
+        .filter(pl.col("gpu").is_not_null() | pl.col("gpu_uuid").is_not_null())
+        .with_columns(own=subject(finding).fill_null(False))
+        .group_by(GPU)
+        .agg(
+            pl.col("run_id", "job", "gpu_model", "parent_uuid")
+            .sort_by((pl.col("ts") - finding["start"]).abs())
+            .first(),
+            pl.col("utilization_pct").mean(),
+            pl.col("own").any(),
+        )
+        .sort(GPU)
+        .collect()
+    )
+
+
+def _troubled(finding: Finding, findings: pl.DataFrame) -> pl.Expr:
+    """Named by a finding at the same time. One that names no GPU condemns its nodes."""
+    overlapping = findings.filter(
+        pl.col("cluster") == finding["cluster"],
+        pl.col("end").is_null() | (pl.col("end") >= finding["start"]),
+        pl.col("start") <= finding["end"] if finding["end"] else pl.lit(True),
+    )
+    uuids, places, nodes = [], [], []
+    for other in overlapping.select("^(node|gpu|gpu_uuid)s?$").iter_rows(named=True):
+        if named := members(other, "gpu_uuid"):
+            uuids += named
+        elif indexes := members(other, "gpu"):
+            places += [f"{node}/{gpu}" for node in members(other, "node") for gpu in indexes]
+        else:
+            nodes += members(other, "node")
+    return pl.any_horizontal(
+        pl.col("gpu_uuid", "parent_uuid").is_in(uuids).fill_null(False),
+        pl.format("{}/{}", "node", "gpu").is_in(places).fill_null(False),
+        pl.col("node").is_in(nodes),
+    )
+
+
+def _some(gpus: pl.DataFrame, noun: str, where: str) -> Peers:
+    share = f"{MOST_PEERS} of the " if gpus.height > MOST_PEERS else ""
+    chosen = gpus.head(MOST_PEERS).select(*GPU, "^run_id$")
+    return Peers(chosen, f"{share}{counted(gpus.height, noun)} {where}")
