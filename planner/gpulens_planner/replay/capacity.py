@@ -1,6 +1,7 @@
 """How much each cluster has: as the trace says, as its jobs imply, or as someone would change it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import TypeAlias
@@ -9,14 +10,17 @@ import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_planner.replay.what_if import WHOLE, Change, model_resource
+from gpulens_planner.workload.demand import demand
+from gpulens_planner.workload.measures import Resource
+from gpulens_planner.workload.model import NODES
 
 # By cluster and resource. A resource that is missing is unlimited, but a missing model of GPU is absent.
 Capacities: TypeAlias = dict[str, dict[str, int]]
 
-_COVERED = 0.95
+_COUNTED: tuple[Resource, ...] = ("gpus", "cpus")
 
 
-def stated(nodes: pl.DataFrame, clusters: Sequence[str]) -> Capacities:
+def _stated(nodes: pl.DataFrame, clusters: Sequence[str]) -> Capacities:
     """Models of GPU are told apart only where there are several."""
     capacities: Capacities = {cluster: {} for cluster in clusters}
     is_mixed = nodes.filter(pl.col("gpus") > 0)["gpu_model"].drop_nulls().str.to_lowercase().n_unique() > 1
@@ -30,18 +34,34 @@ def stated(nodes: pl.DataFrame, clusters: Sequence[str]) -> Capacities:
     return capacities
 
 
-def implied(jobs: pl.DataFrame, resource: str) -> int:
+def as_it_is(
+    jobs: pl.DataFrame, nodes: pl.DataFrame, corrections: Sequence[Change]
+) -> tuple[Capacities, list[str]]:
+    """With a note of what had to be assumed."""
+    capacities, assumed = _stated(nodes, jobs["cluster"].unique().sort().to_list()), defaultdict(list)
+    for (cluster,), own in sorted(jobs.partition_by("cluster", as_dict=True).items()):
+        given = {each.resource for each in corrections if each.cluster in (None, cluster) and not each.times}
+        asked = [resource for resource in _COUNTED if (own[resource] > 0).any()]
+        # Only a record of what really ran at once says anything of the CPUs beside the GPUs.
+        wanted = asked if knows_starts(own) and not given else asked[:1]
+        guesses = {name: _implied(own, name) for name in wanted if name not in capacities[cluster]}
+        capacities[cluster] |= {name: count * WHOLE[name] for name, count in guesses.items()}
+        if words := [f"{count:,} {label(name)}" for name, count in guesses.items() if name not in given]:
+            basis = "the most that jobs held at once" if knows_starts(own) else "demand 95% of the time"
+            assumed[basis].append(" and ".join(words) + (cluster and f" in {cluster}"))
+    for has in capacities.values():
+        has.setdefault("gpus", 0)
+    return changed(capacities, corrections, with_hosts=False), [
+        f"The trace states no capacity, so assumed enough for {basis}: {', '.join(each)}. --capacity sets it."
+        for basis, each in assumed.items()
+    ]
+
+
+def _implied(jobs: pl.DataFrame, resource: Resource) -> int:
     """The most that jobs held at once. If it is unknown when they started, enough for 95% of the time."""
-    start_s, amount = pl.col("submit_s") + pl.col("wait_s").fill_null(0), pl.col(resource)
-    steps = pl.concat(
-        [jobs.select(at=start_s, step=amount), jobs.select(at=start_s + pl.col("run_s"), step=-amount)]
-    )
-    levels = steps.group_by("at").agg(pl.col("step").sum()).sort("at")
-    levels = levels.select(level=pl.col("step").cum_sum(), for_s=-pl.col("at").diff(-1).fill_null(0))
-    covered = pl.col("for_s").cum_sum() >= _COVERED * pl.col("for_s").sum()
-    enough = pl.col("level").max() if knows_starts(jobs) else pl.col("level").filter(covered).first()
-    most = max(levels.sort("level").select(enough).item(), jobs.select(amount.max()).item())
-    return math.ceil(int(most) / WHOLE[resource]) * WHOLE[resource]
+    started = jobs.with_columns(pl.col("submit_s") + pl.col("wait_s").fill_null(0)).sort("submit_s")
+    held = demand(started, NODES.to_frame(), resource)
+    return math.ceil(max(held.peak if knows_starts(jobs) else held.p95, held.largest_job)) if held else 0
 
 
 def knows_starts(jobs: pl.DataFrame) -> bool:

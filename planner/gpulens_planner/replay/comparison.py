@@ -11,20 +11,11 @@ from gpulens_core.findings import counted
 from gpulens_planner.plan.rules import Rules
 from gpulens_planner.replay.amounts import fits
 from gpulens_planner.replay.backfill import Easy, FairShare, FirstCome, ShortestBackfilledFirst
-from gpulens_planner.replay.capacity import (
-    Capacities,
-    changed,
-    implied,
-    knows_starts,
-    label,
-    no_such_cluster,
-    stated,
-)
+from gpulens_planner.replay.capacity import as_it_is, changed, knows_starts, label, no_such_cluster
 from gpulens_planner.replay.engine import Entry, Site, replay
 from gpulens_planner.replay.entries import (
     NO_LIMIT_S,
     entries_of,
-    in_replay_units,
     resources_of,
     site_of,
     with_hindsight,
@@ -33,7 +24,7 @@ from gpulens_planner.replay.planning import Planning
 from gpulens_planner.replay.policy import Policy, Pool
 from gpulens_planner.replay.profile import Profile
 from gpulens_planner.replay.results import Result, measure
-from gpulens_planner.replay.what_if import WHOLE, Change, WhatIf, parse_capacity, parse_what_if
+from gpulens_planner.replay.what_if import Change, WhatIf, parse_capacity, parse_what_if
 from gpulens_planner.workload.model import Workload
 
 POLICIES: dict[str, Callable[[Pool], Policy]] = {
@@ -74,13 +65,13 @@ def compare(
     jobs, nodes, notes = _chosen(workload, cluster)
     _check_asked_for(jobs, [*corrections, *(change for case in cases for change in case.changes)])
     main = _main_resource(jobs)
-    as_it_is, assumed = _capacities(jobs, nodes, corrections)
-    all_capacities = [changed(as_it_is, case.changes, with_hosts=True) for case in cases]
+    now, assumed = as_it_is(jobs, nodes, corrections)
+    all_capacities = [changed(now, case.changes, with_hosts=True) for case in cases]
     resources = resources_of(main, all_capacities)
-    entries = entries_of(jobs, resources, as_it_is)
-    notes += [*assumed, *_assumptions(jobs, entries, policies, cases, len(as_it_is))]
+    entries = entries_of(jobs, resources, now)
+    notes += [*assumed, *_assumptions(jobs, entries, policies, cases, len(now))]
     # No what-if gets jobs that the cluster as it is could not run, so that like is compared with like.
-    entries = _fitting(entries, site_of(resources, as_it_is, cases[0]), "the cluster as it is", notes)
+    entries = _fitting(entries, site_of(resources, now, cases[0]), "the cluster as it is", notes)
     results = []
     for case, capacities in zip(cases, all_capacities, strict=True):
         site = site_of(resources, capacities, case)
@@ -106,7 +97,11 @@ def _chosen(workload: Workload, cluster: str | None) -> tuple[pl.DataFrame, pl.D
         raise UserError("No job in the trace has a run time, so there is nothing to replay.")
     instant = jobs.height - ran.height
     notes = [f"Left out {counted(instant, 'job')} that ran for no time."] if instant else []
-    return in_replay_units(ran), nodes, notes
+    return (
+        ran.with_columns(time_limit_s=pl.when(pl.col("time_limit_s") > 0).then("time_limit_s")),
+        nodes,
+        notes,
+    )
 
 
 def _main_resource(jobs: pl.DataFrame) -> str:
@@ -120,30 +115,6 @@ def _check_asked_for(jobs: pl.DataFrame, changes: Sequence[Change]) -> None:
     for resource in {change.resource.partition(":")[0] for change in changes}:
         if not (jobs[resource] > 0).any():
             raise UserError(f"No job in the trace asks for {label(resource)}, so that would change nothing.")
-
-
-def _capacities(
-    jobs: pl.DataFrame, nodes: pl.DataFrame, corrections: Sequence[Change]
-) -> tuple[Capacities, list[str]]:
-    capacities, notes = stated(nodes, jobs["cluster"].unique().sort().to_list()), []
-    for (cluster,), own in sorted(jobs.partition_by("cluster", as_dict=True).items()):
-        given = {each.resource for each in corrections if each.cluster in (None, cluster) and not each.times}
-        has, is_first, guesses = capacities[cluster], True, []
-        for resource in ("gpus", "cpus"):
-            is_asked = (own[resource] > 0).any()
-            # Only a record of what really ran at once says anything of the CPUs beside the GPUs.
-            if resource not in has and is_asked and (is_first or (knows_starts(own) and not given)):
-                has[resource] = implied(own, resource)
-                if resource not in given:
-                    guesses.append(f"{has[resource] // WHOLE[resource]:,} {label(resource)}")
-            is_first &= not is_asked
-        if guesses:
-            basis = "the most held at once" if knows_starts(own) else "enough for 95% of the time"
-            notes.append(f"{' and '.join(guesses)}{cluster and f' in {cluster}'} ({basis})")
-    for has in capacities.values():
-        has.setdefault("gpus", 0)
-    assumed = [f"No capacity is stated, so assumed {', '.join(notes)}. --capacity sets it."] if notes else []
-    return changed(capacities, corrections, with_hosts=False), assumed
 
 
 def _assumptions(

@@ -19,7 +19,7 @@ _MOST = 2**62  # of a resource in one job, which is more than any cluster has
 _USED = {"gpus": "gpus_used", "cpus": "cpus_used", "memory_bytes": "memory_used_bytes"}
 
 
-def in_replay_units(jobs: pl.DataFrame) -> pl.DataFrame:
+def _in_replay_units(jobs: pl.DataFrame) -> pl.DataFrame:
     """Amounts become whole numbers. Use is at most the request, and equal to it where it is unknown."""
     each = {name: pl.lit(float(one)) for name, one in WHOLE.items()}
     each["gpus"] *= pl.col("gpu_share").fill_null(1)
@@ -28,7 +28,7 @@ def in_replay_units(jobs: pl.DataFrame) -> pl.DataFrame:
     used["memory_bytes"] = pl.col("memory_used_bytes").replace(0, None)
 
     def whole(name: str, amount: pl.Expr) -> pl.Expr:
-        return (amount * each[name]).fill_null(0).round().clip(0, _MOST).cast(pl.Int128)
+        return (amount * each[name]).fill_null(0).round().clip(0, _MOST).cast(pl.Int64)
 
     models = pl.col("gpu_models")
     return jobs.with_columns(
@@ -37,7 +37,6 @@ def in_replay_units(jobs: pl.DataFrame) -> pl.DataFrame:
             whole(name, pl.min_horizontal(pl.col(name).fill_null(0), used[name])).alias(column)
             for name, column in _USED.items()
         ),
-        time_limit_s=pl.when(pl.col("time_limit_s") > 0).then("time_limit_s"),
         model=pl.when(models.list.len() == 1).then("gpus:" + models.list.first().str.to_lowercase()),
     )
 
@@ -56,6 +55,7 @@ def site_of(resources: tuple[str, ...], capacities: Capacities, what_if: WhatIf)
 
 def entries_of(jobs: pl.DataFrame, resources: tuple[str, ...], capacities: Capacities) -> list[Entry]:
     """A job is tied to a model of GPU if it names just one, and its cluster has that one."""
+    jobs = _in_replay_units(jobs)
     homes = {cluster: number for number, cluster in enumerate(capacities)}
     limit_s = pl.col("time_limit_s").fill_null(NO_LIMIT_S)
     run_s = pl.min_horizontal("run_s", limit_s)
