@@ -67,8 +67,10 @@ services:
     environment:
       # Else a web page that points its own name at 127.0.0.1 could read the dashboard.
       STREAMLIT_SERVER_ALLOWED_HOSTS: localhost 127.0.0.1
+      # It cannot see that its port is published on loopback alone. Remove this if you publish it further.
+      GPULENS_DASHBOARD__ANONYMOUS_WRITES: "true"
     ports: ["127.0.0.1:8501:8501"]
-    volumes: ["store:/store:ro"]
+    volumes: ["store:/store"]
     depends_on: [pipeline]
 
   # GPULENS_ALERTS__WEBHOOK=URL docker compose --profile alerts ...

@@ -1,28 +1,27 @@
-"""The dashboard's process: `python -m gpulens_dashboard.child ADDRESS PORT`, with the settings on standard input."""
+"""The dashboard's process: `python -m gpulens_dashboard.child ADDRESS PORT`, with settings as its input."""
 
+import logging
 import os
 import pickle
 import sys
 import threading
-from pathlib import Path
-
-from gpulens_dashboard import serving
+from urllib.parse import urlsplit
 
 _OPTIONS = {
-    "server.headless": "true",  # also no prompt for an e-mail address
+    "server.headless": True,  # also no prompt for an e-mail address
     "server.fileWatcherType": "none",
-    "browser.gatherUsageStats": "false",
+    "server.maxUploadSize": 100,
+    "browser.gatherUsageStats": False,
     "client.toolbarMode": "minimal",  # no deploy button
-    "client.showErrorLinks": "false",
     "client.showErrorDetails": "none",
-    "theme.light.primaryColor": "#0072b2",
-    "theme.dark.primaryColor": "#3a9bd5",
-    "theme.baseFontSize": "15",
-    "server.maxUploadSize": "100",
-    "global.developmentMode": "false",
-    "logger.hideWelcomeMessage": "true",
+    "client.showErrorLinks": "false",
+    "client.disableDataExport": True,  # a table's own download would leave formulas in
+    "global.developmentMode": False,
+    "logger.hideWelcomeMessage": True,
     "logger.level": "warning",
-    "runner.magicEnabled": "false",
+    "theme.light.primaryColor": "#0072b2",
+    "theme.dark.primaryColor": "#2b8cc4",
+    "theme.baseFontSize": 15,
 }
 
 
@@ -33,17 +32,23 @@ def _exit_with_parent() -> None:
 
 
 def main(address: str, port: str) -> None:
-    serving.settings = pickle.load(sys.stdin.buffer)
+    settings, access = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     from streamlit import net_util
-    from streamlit.web import cli
+
+    from gpulens_dashboard.app import make_app
 
     # Streamlit asks an outside service for this machine's address when it meets an unknown origin,
     # and has no option against it.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
-    options = _OPTIONS | {"server.address": address, "server.port": port}
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    cli.main(["run", str(Path(__file__).with_name("app.py")), *flags])
+    options = _OPTIONS | {"server.address": address, "server.port": int(port)}
+    url = urlsplit(settings.dashboard.url or "")
+    base_path = url.path.rstrip("/")
+    if url.netloc:
+        origin = f"{url.scheme}://{url.netloc}"
+        options |= {"server.baseUrlPath": base_path, "server.corsAllowedOrigins": [origin]}
+    make_app(settings, access, base_path).run(config=options)
 
 
 if __name__ == "__main__":

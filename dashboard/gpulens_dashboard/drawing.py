@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from datetime import datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import polars as pl
@@ -61,11 +61,15 @@ def _ticks(span: tuple[datetime, datetime], zone: tzinfo, most: int) -> Iterator
     step_s = next((s for s in _TICK_STEPS_S if length_s / s <= most), (length_s // most // _DAY_S) * _DAY_S)
     first = span[0].astimezone(zone)
     tick = first.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
-    # Sums of local times run by the wall clock, so ticks stay on round hours when the clocks change.
-    tick += timedelta(seconds=(first - tick).total_seconds() // step_s * step_s)
+    # Sums of local times run by the wall clock. That keeps long steps on round hours when the clocks change,
+    # but would leave the repeated hour without short ones.
+    if step_s <= _HOUR_S:
+        tick = tick.astimezone(UTC)
+    tick += timedelta(seconds=(span[0] - tick).total_seconds() // step_s * step_s)
     while tick <= span[1]:
         if tick >= span[0]:
-            yield milliseconds(tick), tick.strftime(_tick_format(tick, step_s))
+            wall = tick.astimezone(zone)
+            yield milliseconds(tick), wall.strftime(_tick_format(wall, step_s))
         tick += timedelta(seconds=step_s)
 
 

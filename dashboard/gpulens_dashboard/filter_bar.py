@@ -2,14 +2,16 @@
 
 import zoneinfo
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from datetime import date, datetime
 from functools import cache
 from typing import Any
 
 import streamlit as st
 
-from gpulens_core.findings import KINDS, SEVERITIES
-from gpulens_dashboard.view import View, spell
+from gpulens_core.findings import KINDS, SEVERITIES, clock
+from gpulens_dashboard import markup, ui
+from gpulens_dashboard.navigation import Page
+from gpulens_dashboard.view import YEARS, View, spell
 
 _PERIODS = {
     "15m": "15 minutes",
@@ -20,14 +22,15 @@ _PERIODS = {
     "30d": "30 days",
     "365d": "365 days",
 }
-_BETWEEN = "between"
+_BETWEEN, _OWN = "between", "own"
 
 
-def show_filters(view: View, shown: tuple[str, ...]) -> None:
-    chosen = view.filters
+def show_filters(view: View, page: Page) -> None:
+    chosen, shown = view.filters, page.filters
+    own = page.own_period and not (chosen.since or chosen.until)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="filters"):
         if "time" in shown:
-            _period(view)
+            _period(view, page.own_period)
         if "cluster" in shown:
             _choice("Cluster", chosen.cluster, _names(view, "cluster"), "All clusters", typed=True)
         if "user" in shown:
@@ -36,8 +39,16 @@ def show_filters(view: View, shown: tuple[str, ...]) -> None:
             _choice("Severity", chosen.severity, SEVERITIES, "Any severity", _or_worse)
         if "kind" in shown:
             st.multiselect(
-                "Kind", KINDS, placeholder="All kinds", width=260, **_bound("kind", [*chosen.kind])
+                "Kind", KINDS, placeholder="All kinds", width=220, **_bound("kind", [*chosen.kind])
             )
+        if "time" in shown and not own:
+            st.html(markup.aside(_span_in_words(view)))
+
+
+def _span_in_words(view: View) -> str:
+    first, last = (clock(moment, view.zone)[:-3] for moment in view.span)
+    words = f"{first} to {last.removeprefix(first[:11])}"
+    return f"{words}, where the data ends" if view.fresh.stale and not view.filters.until else words
 
 
 def show_zone(view: View) -> None:
@@ -59,15 +70,9 @@ def _bound(name: str, value: object, write: Callable[[Any], None] | None = None)
         if write:
             write(st.session_state[key])
         else:
-            _write(**{name: st.session_state[key]})
+            ui.set_query(**{name: st.session_state[key]})
 
     return {"key": key, "on_change": changed, "label_visibility": "collapsed"}
-
-
-def _write(**changes: str | list[str] | None) -> None:
-    """All at once, to make one step in the browser's history."""
-    query = {name: st.query_params.get_all(name) for name in st.query_params} | changes
-    st.query_params.from_dict({name: value for name, value in query.items() if value})
 
 
 def _choice(
@@ -80,7 +85,7 @@ def _choice(
     typed: bool = False,
 ) -> None:
     listed = list(dict.fromkeys([*options, *filter(None, [value])]))
-    look: dict[str, Any] = {"placeholder": placeholder, "accept_new_options": typed, "width": 170}
+    look: dict[str, Any] = {"placeholder": placeholder, "accept_new_options": typed, "width": 160}
     st.selectbox(label, listed, None, words, **look, **_bound(label.lower(), value))
 
 
@@ -94,16 +99,19 @@ def _names(view: View, column: str) -> list[str]:
     return sorted({name for rows in frames if column in rows.columns for name in rows[column].drop_nulls()})
 
 
-def _period(view: View) -> None:
+def _period(view: View, own_period: str | None) -> None:
     since, until = view.span
     preset = view.since if view.since in _PERIODS and not view.filters.until else _BETWEEN
     words = {name: f"Last {length}" for name, length in _PERIODS.items()} | {_BETWEEN: "From … to …"}
+    if own_period:
+        words = {_OWN: own_period} | words
+        preset = preset if view.filters.since or view.filters.until else _OWN
 
     def write(choice: str) -> None:
         if choice == _BETWEEN:
-            _write(since=spell(since), until=spell(until))
+            ui.set_query(since=spell(since), until=spell(until))
         else:
-            _write(since=choice, until=None)
+            ui.set_query(since=None if choice == _OWN else choice, until=None)
 
     st.selectbox("Period", list(words), format_func=words.get, width=160, **_bound("period", preset, write))
     if preset == _BETWEEN:
@@ -113,8 +121,9 @@ def _period(view: View) -> None:
 
 def _moment(view: View, label: str, name: str, moment: datetime) -> None:
     def write(wall: datetime | None) -> None:
-        _write(**{name: wall and spell(wall.replace(tzinfo=view.zone))})
+        ui.set_query(**{name: wall and spell(wall.replace(tzinfo=view.zone))})
 
     wall = moment.astimezone(view.zone).replace(tzinfo=None, second=0, microsecond=0)
-    limits = {"min_value": min(wall, datetime(1970, 1, 1)), "max_value": max(wall, datetime(2100, 1, 1))}  # noqa: DTZ001
-    st.datetime_input(label, format="YYYY-MM-DD", step=60, width=190, **limits, **_bound(name, wall, write))
+    first, last = date(YEARS[0] - 1, 12, 31), date(YEARS[1], 1, 1)  # a zone may be a day from UTC
+    look: dict[str, Any] = {"format": "YYYY-MM-DD", "step": 60, "width": 190}
+    st.datetime_input(label, min_value=first, max_value=last, **look, **_bound(name, wall, write))

@@ -9,7 +9,7 @@ EVERY_FILTER = ("time", "cluster", "user", "kind", "severity")
 
 
 class Page(NamedTuple):
-    """`module` has `show(view)`, and is imported only when shown. A page gets the bar's `filters` alone."""
+    """`module` has a `show(view)`, and is imported only when shown."""
 
     title: str
     module: str
@@ -17,26 +17,33 @@ class Page(NamedTuple):
     period: str = "1h"
     refresh_s: int | None = None
     needs_data: bool = True
-    in_menu: bool = True
+    own_period: str | None = None  # what it shows when the address gives none, if not `period`
 
 
-PAGES = {
+MENU = {
     "fleet": Page("Fleet", "fleet.page", EVERY_FILTER, refresh_s=10),
-    "incident": Page("Incident", "incident.page", refresh_s=30, in_menu=False),
+    "incident": Page("Incidents", "incident.page", EVERY_FILTER, period="24h", refresh_s=30),
     "node": Page("Nodes", "node.page", ("time", "cluster"), refresh_s=30),
-    "job": Page("Jobs", "job.page", ("time", "cluster", "user"), refresh_s=30),
+    "job": Page("Jobs", "job.page", ("time", "cluster", "user"), period="24h", refresh_s=30),
     "efficiency": Page("Efficiency", "efficiency.page", ("time", "cluster", "user"), period="7d"),
-    "explore": Page("Explore", "explore.page", ("time", "cluster", "user")),
+    "explore": Page("Explore", "explore.page", EVERY_FILTER),
     "analyze": Page("Analyze a log", "upload.page", needs_data=False),
     "planning": Page("Planning", "planning.page", needs_data=False),
-    "runbook": Page("Runbook", "runbook_page", needs_data=False, in_menu=False),
 }
+# The parameter by which a list turns into the page of one of its items.
+_ITEMS = {
+    "incident": ("finding", Page("Incident", "incident.page", refresh_s=30)),
+    "node": ("node", Page("Node", "node.page", ("time",), refresh_s=30)),
+    "job": ("job", Page("Job", "job.page", ("time",), refresh_s=30, own_period="The whole run")),
+}
+_RUNBOOK = Page("Runbook", "runbook_page", needs_data=False)
 
 
-def page_name(query: Mapping[str, str]) -> str:
+def page_at(query: Mapping[str, str]) -> Page:
     """Alerts link to `?finding=ID` and `?runbook=KIND`, with no `page`."""
-    implied = "runbook" if "runbook" in query else "incident" if "finding" in query else "fleet"
-    name = query.get("page") or implied
-    if name not in PAGES:
+    if "runbook" in query:
+        return _RUNBOOK
+    name = query.get("page") or ("incident" if "finding" in query else "fleet")
+    if name not in MENU:
         raise UserError(f"There is no page called {name}.")
-    return name
+    return _ITEMS[name][1] if name in _ITEMS and query.get(_ITEMS[name][0]) else MENU[name]

@@ -2,49 +2,63 @@
 
 import logging
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.metadata import version
 from importlib.resources import files
 
 import polars as pl
 import streamlit as st
 
 from gpulens_core.errors import UserError
-from gpulens_core.findings import clock
 from gpulens_core.freshness import WAYS_IN
 from gpulens_core.settings import Settings
 from gpulens_dashboard import markup, ui
+from gpulens_dashboard.access import Viewer
 from gpulens_dashboard.filter_bar import show_filters, show_zone
 from gpulens_dashboard.filters import Filters
-from gpulens_dashboard.navigation import PAGES, Page, page_name
-from gpulens_dashboard.view import View, Viewer
+from gpulens_dashboard.navigation import MENU, Page, page_at
+from gpulens_dashboard.view import View
 
 log = logging.getLogger(__name__)
 
-_STYLE = markup.STYLE + files("gpulens_dashboard").joinpath("frame.css").read_text(encoding="utf-8")
+_ABOUT = f"gpulens {version('gpulens')}"
+_STYLE, _SCRIPT = (
+    files("gpulens_dashboard").joinpath(name).read_text(encoding="utf-8")
+    for name in ("frame.css", "frame.js")
+)
+
+
+def dress() -> None:
+    # Streamlit offers its choice of themes only in a menu that has another item.
+    st.set_page_config(page_title="gpulens", layout="wide", menu_items={"About": _ABOUT})
+    st.html(f"<style>{markup.STYLE}{_STYLE}</style>")
+    with st.container(key="script"):
+        st.html(f"<script>{_SCRIPT}</script>", unsafe_allow_javascript=True)
 
 
 def show_page(settings: Settings, viewer: Viewer) -> None:
-    st.set_page_config(page_title="gpulens", layout="wide")
-    st.html(f"<style>{_STYLE}</style>")
     with _errors_in_words():
-        name = page_name(st.query_params)
-        st.set_page_config(page_title=f"{PAGES[name].title} · gpulens")
-        st.fragment(_show, run_every=PAGES[name].refresh_s)(name, settings, viewer)
+        page = page_at(st.query_params)
+        st.set_page_config(page_title=f"{page.title} · gpulens")
+        st.fragment(_show, run_every=page.refresh_s)(page, settings, viewer)
 
 
-def _show(name: str, settings: Settings, viewer: Viewer) -> None:
-    page = PAGES[name]
+def _show(page: Page, settings: Settings, viewer: Viewer) -> None:
+    if time.time() > viewer.until_s:
+        st.rerun()  # a refresh runs only this function, and not the sign-in before it
     with _errors_in_words():
         filters = Filters.parse({key: st.query_params.get_all(key) for key in st.query_params})
         view = View(settings, filters, viewer, usual_period=page.period)
-        _menu(view, name)
+        _menu(view, page)
         if page.needs_data and not _has_data(view):
             _ways_in(view)
             return
-        _bar(view, page)
-        with st.container(key=f"page-{name}"):
+        if page.filters:
+            show_filters(view, page)
+        with st.container(key=f"page-{page.title}"):
             import_module(f"gpulens_dashboard.{page.module}").show(view)
 
 
@@ -59,16 +73,23 @@ def _errors_in_words() -> Iterator[None]:
         ui.html(markup.alarm("This page failed. The dashboard's log has the cause."))
 
 
-def _menu(view: View, current: str) -> None:
+def _menu(view: View, current: Page) -> None:
+    marks = {current.module: ' aria-current="page"'}
     links = "".join(
-        f'<a href="{markup.text(view.link(name))}"{" aria-current=page" * (name == current)}>{page.title}</a>'
-        for name, page in PAGES.items()
-        if page.in_menu
+        f'<a href="{markup.text(view.link(name))}"{marks.get(page.module, "")}>{page.title}</a>'
+        for name, page in MENU.items()
     )
     view.zone  # noqa: B018 (refuses an unknown one)
     with st.container(horizontal=True, vertical_alignment="center", key="menu"):
         st.html(f'<nav class="gl-menu"><b>gpulens</b>{links}</nav>')
+        if view.viewer.signed_in:
+            name = view.viewer.name + ("" if view.viewer.may_write else " (read-only)")
+            st.html(markup.aside(name), width="content")
+            if view.settings.dashboard.oidc_issuer:
+                st.button("Sign out", type="tertiary", on_click=st.logout)
         show_zone(view)
+    if view.viewer.warning:
+        ui.html(markup.alarm(view.viewer.warning))
 
 
 def _has_data(view: View) -> bool:
@@ -85,13 +106,3 @@ def _ways_in(view: View) -> None:
     flag = f"--store {shlex.quote(view.settings.store)}"
     ui.html(markup.section("How to get data in", "Run one of these."))
     st.code("\n\n".join(f"# {effect}\n{command} {flag}" for command, effect in WAYS_IN.items()), "bash")
-
-
-def _bar(view: View, page: Page) -> None:
-    if not page.filters:
-        return
-    with st.container(horizontal=True, vertical_alignment="center"):
-        show_filters(view, page.filters)
-        if "time" in page.filters:
-            since, until = view.span
-            st.html(markup.aside(f"{clock(since, view.zone)} to {view.clock(until)}"), width="content")

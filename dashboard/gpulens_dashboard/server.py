@@ -7,20 +7,24 @@ import socket
 import subprocess
 import sys
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from gpulens_core.errors import UserError
 from gpulens_core.settings import Settings
+from gpulens_dashboard.access import LOOPBACK_NAMES, Access
 
 
 def start_dashboard(settings: Settings, host: str, port: int) -> subprocess.Popen[bytes]:
     """Returns at once. The child ends when it is terminated, or when this process does."""
     address = _free_address(host, port)
+    access = Access.of(settings.dashboard, on_loopback=ip_address(address).is_loopback)
+    if warning := access.warning():
+        print(warning, file=sys.stderr)
     environ = dict(os.environ)
-    if ip_address(address).is_loopback:
+    if access.on_loopback:
         # Else a web page that points its own name at 127.0.0.1 could read the dashboard.
-        environ.setdefault("STREAMLIT_SERVER_ALLOWED_HOSTS", f"localhost 127.0.0.1 ::1 {host}")
-    else:
-        print(f"The dashboard has no sign-in: whoever can reach {host} can read it.", file=sys.stderr)
+        public = urlsplit(settings.dashboard.url or "").hostname or ""
+        environ.setdefault("STREAMLIT_SERVER_ALLOWED_HOSTS", " ".join([*LOOPBACK_NAMES, host, public]))
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", "gpulens_dashboard.child", address, str(port)],
         stdin=subprocess.PIPE,
@@ -29,13 +33,13 @@ def start_dashboard(settings: Settings, host: str, port: int) -> subprocess.Pope
         start_new_session=True,  # Ctrl-C is for the parent to act on
     )
     assert child.stdin
-    pickle.dump(settings, child.stdin)  # not as arguments, where anyone could read their secrets
+    pickle.dump((settings, access), child.stdin)  # not as arguments, where anyone could read their secrets
     child.stdin.flush()
     return child
 
 
-def dashboard_url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def dashboard_url(settings: Settings, host: str, port: int) -> str:
+    return settings.dashboard.url or (f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
 
 
 def is_listening(host: str, port: int) -> bool:

@@ -1,4 +1,4 @@
-"""What pages draw with. Streamlit's own labels, captions and alerts read Markdown, so names go through here."""
+"""What pages draw with. Streamlit's own labels and alerts read Markdown, so names go through here."""
 
 import polars as pl
 import streamlit as st
@@ -11,6 +11,12 @@ def html(*pieces: str) -> None:
     """Pieces made by `markup`."""
     if body := "".join(pieces):
         st.html(body)
+
+
+def set_query(**changes: str | list[str] | None) -> None:
+    """All at once, to make one step in the browser's history."""
+    query = {name: st.query_params.get_all(name) for name in st.query_params} | changes
+    st.query_params.from_dict({name: value for name, value in query.items() if value})
 
 
 def chart(spec: Spec, alt: str, key: str | None = None) -> None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
-from typing import NamedTuple
 from urllib.parse import urlencode
 
 import polars as pl
@@ -16,17 +15,14 @@ from gpulens_core.settings import Settings
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading, scan
 from gpulens_dashboard import queries
+from gpulens_dashboard.access import Viewer
 from gpulens_dashboard.filters import Filters
 
 Span = tuple[datetime, datetime]
 
+YEARS = (1970, 2200)
 _TICK_S = 10  # a live period moves in steps, so that readers share what is cached
 _WIDER = ("6h", "24h", "7d")
-
-
-class Viewer(NamedTuple):
-    name: str
-    may_write: bool
 
 
 @dataclass(frozen=True)
@@ -88,6 +84,8 @@ class View:
         """The chosen period, in UTC."""
         until = times.moment("until", self.filters.until or "0s", self.present)
         since = times.moment("since", self.since, until)
+        if not all(YEARS[0] <= moment.year < YEARS[1] for moment in (since, until)):
+            raise UserError("The period must lie between {} and {}.".format(*YEARS))
         if since >= until:
             raise UserError(f"The period starts at {self.clock(since)}, which is not before its end.")
         return since, until

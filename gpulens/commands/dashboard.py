@@ -15,7 +15,11 @@ def dashboard(
     store: options.Store = None,
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port to listen on.")] = 8501,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on. There is no sign-in.")
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            help="The address to listen on. Beyond loopback it is read-only until sign-in is set up.",
+        ),
     ] = "127.0.0.1",
     config: options.Config = None,
 ) -> None:
@@ -37,7 +41,7 @@ def dashboard(
                     f"The dashboard stopped with status {server.returncode}. See the lines above."
                 )
             if not announced and is_listening(host, port):
-                typer.echo(f"Dashboard: {dashboard_url(host, port)}  (Ctrl-C stops it)")
+                typer.echo(f"Dashboard: {dashboard_url(settings, host, port)}  (Ctrl-C stops it)")
                 announced = True
 
 

@@ -54,8 +54,8 @@ def up(
     from gpulens_producers.poller.schedulers import scheduler_of
 
     flags = {"store": store, "alerts.webhook": webhook, "monitoring.listen": metrics}
-    url = None if no_dashboard else dashboard_url(_HOST, port)
     settings = load_settings(config, flags)
+    url = None if no_dashboard else dashboard_url(settings, _HOST, port)
     if settings.alerts.dashboard_url is None:
         settings = replace(settings, alerts=replace(settings.alerts, dashboard_url=url))
     start_alerts = alerting(settings)

@@ -20,7 +20,7 @@ def store(tmp_path):
 
 @pytest.fixture(scope="session")
 def demo_store(tmp_path_factory):
-    """The demo's half hour from T0, played once for all of a run's processes. Copy it before writing to it."""
+    """The demo's half hour from T0, played once for all of a run's processes. Never write to it."""
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     settings = Settings(store=str(shared / "demo-store"))

@@ -130,12 +130,32 @@ def test_probes_ask_where_each_part_listens(everything, tmp_path):
             assert settings[part].monitoring.address() == ("0.0.0.0", ports[request["port"]])
 
 
-def test_the_store_is_one_volume_that_the_dashboard_cannot_write(everything, tmp_path):
+def test_the_store_is_one_volume_that_an_open_dashboard_cannot_write(everything, tmp_path):
     store, specs = settings_by_part(everything, tmp_path)["pipeline"].store, pods(everything)
     mounts = {part: mounted(specs[part], store) for part in ("pipeline", "alerts", "dashboard")}
     claim = of_kind(everything, "PersistentVolumeClaim")["store"]["metadata"]["name"]
     assert {each["persistentVolumeClaim"]["claimName"] for each in mounts.values()} == {claim}
     assert [part for part, each in mounts.items() if each["readOnly"]] == ["dashboard"]
+
+
+def test_a_dashboard_that_only_port_forwarding_reaches_can_keep_silences(usual):
+    assert not mounted(pods(usual)["dashboard"], "/store")["readOnly"]
+
+
+def test_a_dashboard_with_a_sign_in_gets_its_secret_its_store_and_its_base_path(tmp_path):
+    section = {
+        "url": "https://example.org/gpus/",
+        "proxy_user_header": "X-User",
+        "proxy_secret": "file:/secrets/proxy/key",
+        "writers": ["root"],
+    }
+    own = {"service": True, "secrets": ["proxy"]}
+    manifests = render({"settings": {"dashboard": section}, "dashboard": own})
+    pod = pods(manifests)["dashboard"]
+    assert settings_by_part(manifests, tmp_path)["dashboard"].dashboard.writers == ("root",)
+    assert mounted(pod, "/secrets/proxy/key")["secret"]["secretName"] == "proxy"
+    assert not mounted(pod, "/store")["readOnly"]
+    assert "'/gpus/_stcore/health'" in pod["containers"][0]["livenessProbe"]["exec"]["command"][-1]
 
 
 def test_a_store_on_s3_needs_no_volume_and_only_its_users_get_the_keys(tmp_path):
@@ -191,6 +211,7 @@ def test_only_a_part_with_rights_has_a_token(usual, everything):
             "receiver ops",
         ),
         ({"kafka": {"loginSecret": "login"}}, "sasl_mechanism"),
+        ({"settings": {"dashboard": {"oidc_client_secret": "hunter2"}}}, "dashboard.secrets"),
     ],
 )
 def test_bad_values_are_refused_without_showing_a_secret(values, complaint):

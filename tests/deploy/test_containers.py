@@ -53,6 +53,12 @@ def test_each_service_loads_its_settings_and_finds_the_broker(services):
             assert "http://{}:{}/healthz".format(*address) in service["healthcheck"]["test"][-1]
 
 
+def test_the_dashboard_can_keep_silences(services):
+    dashboard = services["dashboard"]
+    assert settings_of(dashboard["command"], dashboard["environment"]).dashboard.anonymous_writes
+    assert [each.get("read_only", False) for each in dashboard["volumes"]] == [False]
+
+
 def test_the_build_context_holds_all_that_the_wheel_is_made_of():
     admitted = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     pyproject = tomllib.loads((ROOT / "pyproject.toml").read_text())

@@ -47,7 +47,9 @@ def test_all_parts_load_the_example_settings_and_can_share_a_machine():
 
 def test_only_the_stores_writers_may_write_it():
     writable = {part: f"/var/lib/{unit(part).get('StateDirectory')}" for part in PARTS}
-    assert [part for part in PARTS if writable[part] == settings(part).store] == ["pipeline", "alerts"]
+    writers = [part for part in PARTS if writable[part] == settings(part).store]
+    assert writers == ["pipeline", "alerts", "dashboard"]
+    assert settings("dashboard").dashboard.anonymous_writes is False
     assert {unit(part)["ProtectSystem"] for part in PARTS} == {"strict"}
 
 

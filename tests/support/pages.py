@@ -6,7 +6,7 @@ from html import unescape
 from streamlit.testing.v1 import AppTest
 
 from gpulens_core.settings import Settings
-from gpulens_dashboard.view import Viewer
+from gpulens_dashboard.access import Viewer
 
 OPERATOR = Viewer("operator", may_write=True)
 READER = Viewer("anonymous", may_write=False)
@@ -31,8 +31,8 @@ def open_page(store, viewer=OPERATOR, **query):
 def html_of(app):
     """Fails if the page did."""
     html = "\n".join(element.proto.body for element in app.get("html"))
-    assert not app.exception
-    assert "This page failed" not in html
+    assert not app.exception, app.exception
+    assert "This page failed" not in html, html
     return re.sub(r"<style>.*?</style>", "", html, flags=re.S)
 
 

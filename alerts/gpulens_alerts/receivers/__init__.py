@@ -1,8 +1,6 @@
 """Where alerts go: see docs/receivers.md."""
 
-import os
 import re
-from pathlib import Path
 
 from gpulens_alerts.notification import Receiver
 from gpulens_alerts.receivers import alertmanager, pagerduty
@@ -12,6 +10,7 @@ from gpulens_alerts.receivers.slack import Slack
 from gpulens_alerts.receivers.webhook import Webhook
 from gpulens_core.errors import UserError
 from gpulens_core.settings.receivers import ReceiverSettings, ReceiverType
+from gpulens_core.settings.secrets import look_up
 
 __all__ = ["make_receiver"]
 
@@ -27,7 +26,7 @@ _KNOWN: dict[ReceiverType, str] = {
 def make_receiver(settings: ReceiverSettings) -> Receiver:
     """Reads the secrets and checks them, but sends nothing. No error shows a URL or a secret."""
     try:
-        return _make(settings, _look_up("url", settings.url), _look_up("secret", settings.secret))
+        return _make(settings, look_up("url", settings.url), look_up("secret", settings.secret))
     except UserError as error:
         raise UserError(f'Receiver "{settings.name}": {error} See docs/receivers.md.') from None
 
@@ -56,23 +55,3 @@ def type_of(url: str) -> ReceiverType:
     parsed = checked_url(url)
     known = (name for name, pattern in _KNOWN.items() if re.fullmatch(pattern, parsed.host + parsed.path))
     return next(known, "webhook")
-
-
-def _look_up(key: str, value: str | None) -> str | None:
-    """What follows "env:" or "file:" is not shown either, since a shell may have put the secret there."""
-    if value is None:
-        return None
-    source, _, where = value.partition(":")
-    if source == "env" and not (value := os.environ.get(where, "")):
-        raise UserError(f"the environment variable that `{key}` names is not set.")
-    if source == "file":
-        try:
-            value = Path(where).expanduser().read_text(encoding="utf-8-sig")
-        except (OSError, ValueError, RuntimeError) as error:
-            reason = getattr(error, "strerror", None) or "not a text file"
-            raise UserError(f"cannot read the file that `{key}` names: {reason}.") from None
-    if not (value := value.strip()):
-        raise UserError(f"its `{key}` is empty.")
-    if not value.isprintable():
-        raise UserError(f"its `{key}` must be one line of text.")
-    return value

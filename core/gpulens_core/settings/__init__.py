@@ -13,6 +13,7 @@ from gpulens_core.errors import UserError
 from gpulens_core.settings.actions import ActionSettings
 from gpulens_core.settings.agent import AgentSettings
 from gpulens_core.settings.alerts import AlertSettings
+from gpulens_core.settings.dashboard import DashboardSettings
 from gpulens_core.settings.detectors import DetectorSettings
 from gpulens_core.settings.housekeeping import HousekeepingSettings
 from gpulens_core.settings.kafka import KafkaSettings
@@ -45,6 +46,12 @@ class Settings(Section, frozen=True):
     poller: PollerSettings = PollerSettings()
     actions: ActionSettings = ActionSettings()
     housekeeping: HousekeepingSettings = HousekeepingSettings()
+    dashboard: DashboardSettings = DashboardSettings()
+
+    def __post_init__(self) -> None:
+        if self.dashboard.url and not self.alerts.dashboard_url:
+            linked = msgspec.structs.replace(self.alerts, dashboard_url=self.dashboard.url)
+            msgspec.structs.force_setattr(self, "alerts", linked)
 
 
 def load_settings(

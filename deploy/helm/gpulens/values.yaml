@@ -89,7 +89,9 @@ alerts:
 
 dashboard:
   enabled: true
-  # It has no sign-in, so by default only `kubectl port-forward` reaches it. This adds a ClusterIP Service.
+  # By default only `kubectl port-forward` reaches it. This adds a ClusterIP Service, through which it is
+  # read-only until settings.dashboard has a sign-in: see docs/dashboard.md.
   service: false
+  secrets: []  # Secrets to mount, for oidc_client_secret or proxy_secret "file:/secrets/NAME/KEY"
   resources:
-    requests: {cpu: 100m, memory: 512Mi}
+    requests: {cpu: 100m, memory: 1Gi}

@@ -16,6 +16,11 @@
 {{- end }}
 {{- end }}
 {{- end }}
+{{- range $key, $value := pick (dig "dashboard" dict $settings) "oidc_client_secret" "proxy_secret" }}
+{{- if not (regexMatch "^(env|file):" (toString $value)) }}
+{{- fail (printf "settings.dashboard.%s would go into a ConfigMap. List a Secret in dashboard.secrets, and write file:/secrets/NAME/KEY." $key) }}
+{{- end }}
+{{- end }}
 {{- if and (or .Values.kafka.loginSecret .Values.kafka.agentLoginSecret) (not (dig "kafka" "sasl_mechanism" "" $settings)) }}
 {{- fail "A Kafka login needs settings.kafka.sasl_mechanism, such as SCRAM-SHA-512." }}
 {{- end }}

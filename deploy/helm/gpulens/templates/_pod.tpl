@@ -45,8 +45,8 @@ imagePullSecrets: {{- toYaml . | nindent 2 }}
 {{- $names := list }}
 {{- if has (last .) (list "agent" "poller" "pipeline") }}
 {{- $names = list $values.kafka.caSecret $values.kafka.clientSecret }}
-{{- else if eq (last .) "alerts" }}
-{{- $names = $values.alerts.secrets }}
+{{- else }}
+{{- $names = (get $values (last .)).secrets }}
 {{- end }}
 {{- range $index, $name := $names | compact | uniq }}
 secret-{{ $index }}: {{ quote $name }}
