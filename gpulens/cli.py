@@ -21,6 +21,8 @@ COMMANDS = (
     "jobs",
     "advice",
     "report",
+    "workload",
+    "plan",
     "query",
     "dashboard",
     "agent",

@@ -73,7 +73,7 @@ def into_store(settings: Settings, scenario: Scenario, duration_s: float, stop: 
 
 def _teach(settings: Settings, scenario: Scenario, transport: LocalTransport) -> None:
     """Hand the pipeline an anomaly model that a healthy cluster of the same make has taught."""
-    twin = Simulator(replace(scenario, faults=(), gpus=_TWIN_GPUS, interval_s=10))
+    twin = Simulator(replace(scenario, faults=(), submissions=(), gpus=_TWIN_GPUS, interval_s=10))
     stage = NodeStage(settings)
     stage.consume([Record(0, 0, each.ts, wire.encode(each)) for each in twin.messages(_TWIN_S)])
     if model := learn(stage.drain(Stamp("twin", 1, 0)).tables["features"], settings.detectors.anomaly):

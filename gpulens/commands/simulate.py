@@ -1,5 +1,6 @@
 """`gpulens simulate`."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ import typer
 from gpulens import options
 from gpulens.parts import stop_signal_for_polars
 from gpulens_core.errors import UserError
+from gpulens_core.text import printable
 
 if TYPE_CHECKING:
     from gpulens_producers.simulator import Scenario
@@ -44,6 +46,10 @@ def simulate(
             help="Inject a fault, such as thermal_throttling or io_contention:nfs. Repeat it for more.",
         ),
     ] = None,
+    workload: Annotated[
+        str | None,
+        typer.Option(metavar="SOURCE", help="Run this trace's jobs: anything that `gpulens workload` reads."),
+    ] = None,
     start: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Such as 2026-01-31T12:00:00Z. [default: so that it ends now]"),
@@ -67,6 +73,8 @@ def simulate(
     settings = load_settings(config, {"kafka.bootstrap": kafka, "store": store})
     duration = _duration_s(duration, fault or [])
     scenario = _scenario(seed, gpus, nodes, duration, fault or [], start)
+    if workload is not None:
+        scenario = _with_workload(scenario, workload, duration)
     if truth:
         simulation.check_truth_file(truth)
     play = simulation.into_kafka if settings.kafka.bootstrap and not store else simulation.into_store
@@ -113,6 +121,16 @@ def _scenario(
         if start is not None
         else (datetime.now(UTC) - timedelta(seconds=duration_s)).replace(microsecond=0),
     )
+
+
+def _with_workload(scenario: "Scenario", source: str, duration_s: float) -> "Scenario":
+    from gpulens_planner.workload.excerpt import excerpt
+    from gpulens_planner.workload.reading import read_workload
+
+    submissions, notes = excerpt(read_workload(source), duration_s, scenario.healthy_gpus)
+    for note in notes:
+        typer.echo(printable(note), err=True)
+    return replace(scenario, submissions=submissions)
 
 
 def _parse_time(text: str) -> datetime:

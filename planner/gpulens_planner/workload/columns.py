@@ -26,6 +26,8 @@ _ALIASES = {
     "node": "sn",
     "count": "",
     "gpus_per_link": "",
+    "cluster_gpus": "",
+    "cluster_cpus": "",
 }
 _SCALED = {
     "cpu_milli": ("cpus", 1 / 1000),

@@ -57,7 +57,9 @@ def read_workload(source: str, *more: str, zone: tzinfo | None = None) -> Worklo
 
 def read_rows(source: str) -> tuple[pl.DataFrame, list[str]]:
     """A CSV of jobs or nodes that needs no times, in the file's order. See `read_cells`."""
-    name, text = next(_texts(Path(source)))
+    (name, text), *more = _texts(Path(source))
+    if more:
+        raise UserError(f"{as_text(source)} holds {len(more) + 1} files. Name one of them.")
     with _reading(name):
         if (header := find_header(text[:_HEAD_CHARS])) is None:
             raise UserError("It is not a CSV with a header that names columns such as cpus and gpus.")

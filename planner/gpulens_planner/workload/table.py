@@ -22,6 +22,7 @@ _EPOCH_FROM_S = 5e8  # 1985. Any smaller time counts from the start of the trace
 _CELLS = pl.Schema(
     {"line": pl.Int64(), **JOB, "gpu_models": pl.String(), "start": pl.Float64(), "end": pl.Float64()}
     | {"node": pl.String(), "count": pl.Int64(), "gpus_per_link": pl.Int64()}
+    | {"cluster_gpus": pl.Int64(), "cluster_cpus": pl.Float64()}
 )
 _NEEDS = "a time of submission (`submit_s`), a run time (`run_s`, or `start` and `end`), and `gpus` or `cpus`"
 
@@ -62,7 +63,9 @@ def read_table(text: str, header: Header, zone: tzinfo | None) -> Workload:
         rows, undated = sift(rows, {"submitted before 1985": pl.col("submit_s") < _EPOCH_FROM_S})
         impossible += undated
         rows, origin = from_epoch(rows, zone or UTC)
-    return assemble(rows, None, origin, notes + impossible)
+    sizes = rows.group_by("cluster").agg(gpus=pl.col("cluster_gpus").max(), cpus=pl.col("cluster_cpus").max())
+    nodes = kinds_of_node(sizes.filter(pl.any_horizontal(pl.col("gpus", "cpus") > 0)))
+    return assemble(rows, nodes, origin, notes + impossible)
 
 
 def read_cells(text: str, header: Header, zone: tzinfo) -> tuple[pl.DataFrame, list[str]]:

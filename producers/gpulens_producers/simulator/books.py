@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from gpulens_core.records import Subject
-from gpulens_core.scheduling import RUNNING, SchedulerJob
+from gpulens_core.scheduling import QUEUED, RUNNING, SchedulerJob
 from gpulens_producers.simulator.arrays import Floats
 from gpulens_producers.simulator.hosts import CPU_LIMIT_CORES, MEMORY_LIMIT_BYTES
 from gpulens_producers.simulator.jobs import Jobs
 from gpulens_producers.simulator.layout import Layout
-from gpulens_producers.simulator.scenario import Scenario
+from gpulens_producers.simulator.scenario import GPUS_PER_NODE, Scenario, Submission
 from gpulens_producers.simulator.workloads import WORKLOADS
 
 GPU_PARTITION, GPU_TYPE = "gpu", "h100"
@@ -47,14 +47,14 @@ class Books:
         self._closed: defaultdict[str, Use] = defaultdict(Use)
 
     def take_changes(self) -> None:
-        for slot, at_s, outcome, owner in self._jobs.changes:
+        for slot, at_s, outcome, owner, asked in self._jobs.changes:
             if job := self.running.pop(slot, None):
                 self.ended.append(
                     replace(self.extended(job, at_s), state=outcome, end=self._scenario.micros(at_s))
                 )
                 self._closed[str(job.user)] = self._closed[str(job.user)].plus(self._use(slot, at_s))
             if owner:
-                self.running[slot] = self._enter(slot, at_s, owner)
+                self.running[slot] = self._enter(slot, at_s, owner, asked)
                 self._since_s[slot], self._energy_j[slot] = max(at_s, 0), 0
         self._jobs.changes.clear()
 
@@ -78,24 +78,39 @@ class Books:
         held_s = float(now_s - self._since_s[slot])
         return Use(len(self._layout.slots[slot].gpus) * held_s, float(self._energy_j[slot]))
 
-    def _enter(self, slot: int, now_s: float, owner: Subject) -> SchedulerJob:
+    def queued(self) -> list[SchedulerJob]:
+        return [self._request(owner, asked) for queue in self._jobs.queues.values() for owner, asked in queue]
+
+    def _enter(self, slot: int, now_s: float, owner: Subject, asked: Submission | None) -> SchedulerJob:
         place = self._layout.slots[slot]
         gpus, nodes = len(place.gpus), self._layout.nodes_of(place.gpus)
-        wait_s = round(_WAIT_S_PER_GPU * gpus * self._rng.lognormal(0, 1))
+        if asked is None:
+            wait_s = round(_WAIT_S_PER_GPU * gpus * self._rng.lognormal(0, 1))
+            usual_s = WORKLOADS[place.workload].lifetime_s
+            limit_s = 3600 * math.ceil(_LIMIT_IN_LIFETIMES * usual_s / 3600)
+            asked = Submission(now_s - wait_s, usual_s, gpus, limit_s, account=account_of(str(owner.user)))
+        return replace(
+            self._request(owner, asked),
+            state=RUNNING,
+            start=self._scenario.micros(now_s),
+            nodes=tuple(self._layout.node_names[node] for node in nodes),
+            node_count=len(nodes),
+        )
+
+    def _request(self, owner: Subject, asked: Submission) -> SchedulerJob:
+        gpus = asked.gpus
         return SchedulerJob(
             scheduler="slurm",
             run_id=str(owner.run_id),
             job_id=str(owner.cgroup).rpartition("_")[2],
             job=owner.job,
             user=owner.user,
-            account=account_of(str(owner.user)),
+            account=asked.account,
             partition=GPU_PARTITION,
-            state=RUNNING,
-            submitted=self._scenario.micros(now_s - wait_s),
-            start=self._scenario.micros(now_s),
-            time_limit_s=3600 * math.ceil(_LIMIT_IN_LIFETIMES * WORKLOADS[place.workload].lifetime_s / 3600),
-            nodes=tuple(self._layout.node_names[node] for node in nodes),
-            node_count=len(nodes),
+            state=QUEUED,
+            submitted=self._scenario.micros(asked.submit_s),
+            time_limit_s=asked.time_limit_s,
+            node_count=math.ceil(gpus / GPUS_PER_NODE),
             gpus=gpus,
             gpu_model=GPU_TYPE,
             cpus=CPU_LIMIT_CORES * gpus,

@@ -10,14 +10,13 @@ from gpulens_core.records import Subject
 from gpulens_producers.simulator.arrays import Groups
 from gpulens_producers.simulator.causes import Cause, Storage, find_cause
 from gpulens_producers.simulator.scenario import GPUS_PER_NODE, Fault, Scenario
-from gpulens_producers.simulator.workloads import LAYOUTS, WORKLOADS
+from gpulens_producers.simulator.sharing import layouts_for
+from gpulens_producers.simulator.workloads import LAYOUTS, WORKLOADS, Shares
 
 MODEL = "NVIDIA H100 80GB HBM3"
 _PCI_BUSES = ("18", "2a", "3a", "5d", "9a", "ab", "ba", "db")
 _STORAGES: tuple[Storage, ...] = ("disk", "disk", "nfs", "lustre")
 _INFINIBAND_SHARE = 0.7
-
-Shares = tuple[tuple[int, str], ...]  # GPUs and workload of each slot
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Slot:
 
     gpus: range
     workload: str
+    is_queued_for: bool = False  # it takes the scenario's submissions of its size
 
 
 @dataclass(frozen=True)
@@ -96,14 +96,18 @@ class Layout:
         """Each with its number of nodes."""
         blocks: list[tuple[int, Fault | Shares]] = []
         free = len(self.nodes) - Scenario.nodes_needed(self._scenario.faults)
-        layouts = itertools.cycle(LAYOUTS)
+        scenario = self._scenario
+        layouts = itertools.cycle(
+            layouts_for(scenario.submissions, scenario.healthy_gpus) if scenario.submissions else LAYOUTS
+        )
         while free:
             shares = next(layouts)
             nodes = min(free, sum(size for size, _ in shares) // GPUS_PER_NODE)
             blocks.append((nodes, shares))
             free -= nodes
         for fault in self._scenario.faults:
-            blocks.insert(self._rng.integers(len(blocks) + 1), (Scenario.nodes_needed([fault]), fault))
+            at = len(blocks) if scenario.submissions else self._rng.integers(len(blocks) + 1)
+            blocks.insert(at, (Scenario.nodes_needed([fault]), fault))
         return blocks
 
     def _add_slot(self, gpus: range, workload: str) -> int:
@@ -116,7 +120,7 @@ class Layout:
         self._equip(gpus, reads_much, self._without_bystander.pop() if bystander else None)
         for size, workload in shares:
             if gpus:
-                self._add_slot(gpus[:size], workload)
+                self.slots.append(Slot(gpus[:size], workload, bool(self._scenario.submissions)))
             gpus = gpus[size:]
 
     def _add_target(self, block: range, fault: Fault) -> None:

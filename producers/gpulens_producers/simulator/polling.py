@@ -34,10 +34,11 @@ class Poller:
         self._survey_due_s = now_s + _SURVEY_EVERY_S
         if now_s >= self._refresh_due_s or last:
             self._refresh_due_s, self._sent = now_s + _REFRESH_EVERY_S, set()
-        books, unseen = self._books, self._background.survey(now_s)
+        books = self._books
+        unseen = books.queued() if self._scenario.submissions else self._background.survey(now_s)
         jobs = [*books.ended, *(books.extended(job, now_s) for job in books.running.values()), *unseen]
         books.ended.clear()
-        nodes = [*self._gpu_nodes(levels), _cpu_node(unseen)]
+        nodes = self._gpu_nodes(levels) + ([] if self._scenario.submissions else [_cpu_node(unseen)])
         sent, self._sent = self._sent, {*jobs, *nodes}
         cluster, ts = self._scenario.cluster, self._scenario.micros(now_s)
         return [

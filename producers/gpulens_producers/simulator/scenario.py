@@ -35,6 +35,19 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class Submission:
+    """A job from a trace. The simulator makes up what the trace does not say."""
+
+    submit_s: float  # negative for one that is already there at the start
+    run_s: float
+    gpus: int
+    time_limit_s: float | None = None
+    name: str | None = None
+    user: str | None = None
+    account: str | None = None
+
+
+@dataclass(frozen=True)
 class Scenario:
     """Equal scenarios give equal messages."""
 
@@ -49,6 +62,8 @@ class Scenario:
     profiling: bool = True  # whether GPUs report SM, tensor, DRAM, PCIe and NVLink activity
     # Clock skew and impossible values; and in `Simulator.arrivals`, lost, late and repeated messages.
     imperfect: bool = False
+    # In order of time. If there are any, they are the only jobs on the nodes that no fault takes.
+    submissions: tuple[Submission, ...] = ()
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -74,6 +89,11 @@ class Scenario:
     @property
     def nodes(self) -> int:
         return math.ceil(self.gpus / GPUS_PER_NODE)
+
+    @property
+    def healthy_gpus(self) -> int:
+        """On the nodes that no fault takes. With faults, a last node that is not full is one of theirs."""
+        return (self.nodes - self.nodes_needed(self.faults)) * GPUS_PER_NODE if self.faults else self.gpus
 
     def micros(self, elapsed_s: float) -> int:
         """A moment of the simulation, as a time on the wire."""

@@ -50,7 +50,7 @@ class Simulator:
         # A stream for each part, so that a change to one leaves the others' draws alone.
         streams = np.random.default_rng(scenario.seed).spawn(11)
         layout = Layout(scenario, streams[0])
-        self._jobs = jobs = Jobs(layout, streams[1])
+        self._jobs = jobs = Jobs(layout, streams[1], scenario.submissions)
         self._ledger = Ledger(scenario, layout, jobs)
         self._injector = Injector(scenario, layout, jobs, self._ledger)
         self._pace = Pace(jobs, streams[2], interval_s, samples)

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+Shares = tuple[tuple[int, str], ...]  # GPUs and workload of each slot
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -146,8 +148,8 @@ WORKLOADS |= {
     "all_to_all": replace(WORKLOADS["finetuning"], fabric_bytes_per_s=24e9, checkpoint_every_s=math.inf),
 }
 
-# How healthy nodes are shared out, in turn: GPUs and workload of each slot. Together they take 32 nodes.
-LAYOUTS = (
+# How healthy nodes are shared out, in turn. Together they take 32 nodes.
+LAYOUTS: tuple[Shares, ...] = (
     ((8, "pretraining"),),
     ((4, "vision"), (2, "serving"), (1, "serving"), (1, "idle")),
     ((16, "pipeline"),),
