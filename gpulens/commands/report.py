@@ -41,6 +41,7 @@ def report(
     """Tell where a period's GPU-hours went, what they cost, and which free GPUs no job could use."""
     from gpulens import display, reading, reporting
     from gpulens_core.store.read import read
+    from gpulens_planner.report import wording
     from gpulens_planner.report.reading import read_report
     from gpulens_planner.report.totals import Prices, by_group, overall
 
@@ -54,26 +55,24 @@ def report(
         raise UserError(f"No job in {opened.root} is of the cluster {cluster!r}. `--by cluster` lists them.")
     covered, accounts, fragmentation = read_report(opened, period, jobs)
     groups, totals = by_group(accounts, by, prices), overall(accounts, by, prices)
-    fragmentation = reporting.rounded(fragmentation)
+    fragmentation = wording.rounded(fragmentation)
     if as_json:
         options.print_json(
             {
                 "since": covered.since if since or groups.height else None,
                 "until": covered.until if until or groups.height else None,
                 "by": by,
-                "groups": reporting.records(groups),
-                "totals": reporting.records(totals),
+                "groups": wording.records(groups),
+                "totals": wording.records(totals),
                 "fragmentation": fragmentation.to_dicts(),
             }
         )
     elif as_csv == "groups":
-        reporting.print_groups_csv(groups)
+        reporting.print_csv(*wording.flat_groups(groups))
     elif as_csv:
         reporting.print_csv(fragmentation.columns, fragmentation.rows())
     elif groups.is_empty():
-        display.print_wrapped(
-            "No job held or waited for a GPU in that period. `gpulens jobs` lists the runs."
-        )
+        display.print_wrapped(f"{wording.NO_JOBS} `gpulens jobs` lists the runs.")
     else:
         reporting.print_period(covered)
         reporting.print_groups(groups, totals, by)

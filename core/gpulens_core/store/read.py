@@ -24,9 +24,33 @@ def scan(store: Store, table: str) -> pl.LazyFrame:
 
 
 def scan_files(files: Sequence[PurePath], table: str) -> pl.LazyFrame:
+    rows = _every_row(files, table)
+    return newest_revisions(rows) if table in REVISED_TABLES else rows
+
+
+def newest_revisions(rows: pl.LazyFrame) -> pl.LazyFrame:
+    return rows.sort("revision").unique("id", keep="last", maintain_order=True)
+
+
+def latest(files: Sequence[PurePath], table: str, *wanted: pl.Expr) -> pl.DataFrame:
+    """The latest revisions that pass that filter, which should name few columns.
+
+    Most rows are earlier revisions, so the right ones are found first, and only those are read whole.
+    """
+    rows = _every_row(files, table).with_row_index()
+    newest = rows.group_by("id").agg(pl.exclude("id").max_by(pl.col("revision").fill_null(0)))
+    found = newest.filter(True, *wanted).select("index", "revision").collect(engine="streaming")
+    # The bound changes nothing, but lets Polars pass over the row groups of earlier days.
+    revision = pl.col("revision")
+    bound = revision.is_null() | (revision >= (found["revision"].min() or 0))
+    chosen = rows.filter(bound, pl.col("index").is_in(found["index"].implode())).collect(engine="streaming")
+    return chosen.sort("revision", "index").drop("index")
+
+
+def _every_row(files: Sequence[PurePath], table: str) -> pl.LazyFrame:
     if not files:
         return pl.LazyFrame(schema=SCHEMAS[table])
-    rows = pl.scan_parquet(
+    return pl.scan_parquet(
         [str(file) for file in files],
         schema=SCHEMAS[table],
         missing_columns="insert",
@@ -36,9 +60,6 @@ def scan_files(files: Sequence[PurePath], table: str) -> pl.LazyFrame:
         storage_options={**client_options(), "max_retries": 3} if isinstance(files[0], S3Path) else None,
         credential_provider=None,
     )
-    if table in REVISED_TABLES:
-        return rows.sort("revision").unique("id", keep="last", maintain_order=True)
-    return rows
 
 
 def day_of(file: PurePath) -> date | None:
@@ -67,16 +88,22 @@ def reading(store: Store) -> Iterator[None]:
         ) from error
 
 
-def read(store: Store, table: str) -> pl.DataFrame:
-    """All of it but the files that are damaged, anywhere in them. Those are named in the log."""
+def read(store: Store, table: str, *wanted: pl.Expr) -> pl.DataFrame:
+    """The rows that pass that filter, but for those of damaged files, which are named in the log."""
+
+    def rows_of(files: list[PurePath]) -> pl.DataFrame:
+        if table in REVISED_TABLES:
+            return latest(files, table, *wanted)
+        return scan_files(files, table).filter(True, *wanted).collect()
+
     with reading(store):
         files = whole(store.files(table))
         try:
-            return scan_files(files, table).collect()
+            return rows_of(files)
         except UNREADABLE as error:
             if as_away(error, store.root):
                 raise
-            return scan_files([file for file in files if _can_read(file, table)], table).collect()
+            return rows_of([file for file in files if _can_read(file, table)])
 
 
 def _can_read(file: PurePath, table: str) -> bool:

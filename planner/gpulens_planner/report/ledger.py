@@ -89,9 +89,10 @@ def ledger(
 
 
 def losses(runs: pl.DataFrame, entries: pl.DataFrame, findings: pl.DataFrame, period: Period) -> pl.DataFrame:
-    """`lost_s` by `id` of the run and `kind`. No run loses more than was measured of it.
+    """A row for each run (`id`) and finding, with its `kind`, `start`, `stop` and `lost_s`.
 
-    A finding's cost is spread evenly over the GPU time that its runs held while it was open.
+    A finding's cost is spread evenly over the GPU time that its runs held while it was open. No run loses
+    more than was measured of it.
     """
     costs = findings.filter(pl.col("lost_gpu_seconds") > 0).select(
         *RUN, "kind", finding="id", opened="start", closed="end", cost_s="lost_gpu_seconds"
@@ -115,15 +116,19 @@ def losses(runs: pl.DataFrame, entries: pl.DataFrame, findings: pl.DataFrame, pe
         .with_columns(whole_s=_part_of(pl.col("cost_s"), pl.col("held_s") * pl.col("gpus"), "finding"))
         # Where the pipeline has kept each run's own loss, the even spread only divides it among the kinds.
         .with_columns(whole_s=pl.coalesce(_part_of(own, whole, "id"), whole))
-        .group_by("id", "kind")
-        .agg(lost_s=(whole * pl.col("card_share") * pl.col("within_s") / pl.col("held_s")).sum())
-        .filter(pl.col("lost_s") > 0)
-        .join(entries.select("id", "measured_s"), on="id")
         .select(
             "id",
             "kind",
-            lost_s=pl.min_horizontal("lost_s", _part_of(pl.col("measured_s"), pl.col("lost_s"), "id")),
+            start=start,
+            stop=end,
+            lost_s=whole * pl.col("card_share") * pl.col("within_s") / pl.col("held_s"),
         )
+        .filter(pl.col("lost_s") > 0)
+        .join(entries.select("id", "measured_s"), on="id")
+        .with_columns(
+            lost_s=pl.min_horizontal("lost_s", _part_of(pl.col("measured_s"), pl.col("lost_s"), "id"))
+        )
+        .drop("measured_s")
     )
 
 

@@ -1,11 +1,12 @@
 """A span of time, and how much of another falls within it."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
 import polars as pl
 
 HOUR_S = 3600
+DAY = timedelta(days=1)
 
 
 class Period(NamedTuple):
@@ -20,6 +21,11 @@ class Period(NamedTuple):
 
 
 ALWAYS = Period(datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC))
+
+
+def whole_day(day: date) -> Period:
+    midnight = datetime.combine(day, time(), UTC)
+    return Period(midnight, midnight + DAY)
 
 
 def seconds_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:

@@ -1,6 +1,7 @@
 """What was measured of some runs within a period, for those whose totals reach beyond it."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 import polars as pl
 
@@ -8,6 +9,7 @@ from gpulens_core.tables import TIME
 from gpulens_planner.report.period import HOUR_S, Period, after
 
 RUN = ("cluster", "run_id")
+_LONGER_THAN_A_WINDOW = timedelta(hours=1)
 _SUMS = ("sampled_s", "measured_s", "busy_s", "sampled_j")
 SAMPLED = pl.Schema(
     {**dict.fromkeys(RUN, pl.String()), **dict.fromkeys(_SUMS, pl.Float64()), "last_seen": TIME}
@@ -24,7 +26,10 @@ def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
     seconds = pl.col("sampled_s") * pl.col("share")
     # A GPU under MIG is counted through its slices.
     windows = features.filter(
-        start < period.until, pl.col("sampled_s") > 0, pl.col("mig_enabled").ne_missing(1)
+        start > period.since - _LONGER_THAN_A_WINDOW,  # so that earlier row groups are not read
+        start < period.until,
+        pl.col("sampled_s") > 0,
+        pl.col("mig_enabled").ne_missing(1),
     )
     return (
         windows.with_columns(share=share)

@@ -6,8 +6,9 @@ import polars as pl
 
 from gpulens_planner.report.period import HOUR_S
 
+GROUPINGS = ("user", "account", "namespace", "partition", "cluster")
 PARTS = ("allocated", "used", "lost", "idle", "unmeasured")
-_J_PER_KWH = 3.6e6
+J_PER_KWH = 3.6e6
 _ALLOCATED, _WAITED = pl.col("allocated_gpu_h"), pl.col("waited_gpu_h")
 
 
@@ -22,6 +23,11 @@ class Accounts(NamedTuple):
     entries: pl.DataFrame
     lost: pl.DataFrame
     waits: pl.DataFrame
+
+    def only(self, *runs: pl.Expr) -> "Accounts":
+        """Those of the runs that pass that filter."""
+        entries = self.entries.filter(*runs)
+        return Accounts(entries, self.lost.join(entries, on="id", how="semi"), self.waits.filter(*runs))
 
 
 def by_group(accounts: Accounts, by: str, prices: Prices) -> pl.DataFrame:
@@ -56,7 +62,7 @@ def _sums(accounts: Accounts, keys: list[str], prices: Prices) -> pl.DataFrame:
     hours = accounts.entries.group_by(keys).agg(
         pl.len().alias("runs"),
         *((pl.col(f"{part}_s").sum() / HOUR_S).alias(f"{part}_gpu_h") for part in PARTS),
-        energy_kwh=pl.when(energy.count() > 0).then(energy.sum() / _J_PER_KWH),
+        energy_kwh=pl.when(energy.count() > 0).then(energy.sum() / J_PER_KWH),
     )
     waits = accounts.waits.group_by(keys).agg(
         waited_gpu_h=pl.col("waited_s").sum() / HOUR_S,

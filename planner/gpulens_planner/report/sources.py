@@ -1,0 +1,96 @@
+"""Which files a period's measurements are read from: `gpu_hourly` where it is as good, else `features`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+import polars as pl
+
+from gpulens_core.hourly import HOURLY
+from gpulens_core.store.damage import whole
+from gpulens_core.store.footers import parts_of
+from gpulens_core.store.names import TableFile
+from gpulens_core.store.read import scan_files
+from gpulens_planner.report import sampled
+from gpulens_planner.report.period import DAY, Period, whole_day
+
+Days = dict[date, list[TableFile]]
+
+_TS = pl.col("ts")
+_HOUR = timedelta(hours=1)
+
+
+def by_day(files: list[TableFile]) -> Days:
+    days = defaultdict(list)
+    for file in files:
+        days[file.day].append(file)
+    return {date.fromisoformat(folder.removeprefix("date=")): own for folder, own in days.items()}
+
+
+def samples(features: Days, hours: Days, runs: pl.DataFrame, period: Period) -> Iterator[pl.LazyFrame]:
+    """A day at a time, with every window of those runs counted once."""
+    newest_rolled_up = max(hours, default=date.min)
+    for day in sorted({*features, *hours}):
+        since, until = whole_day(day)
+        alive = (pl.col("start") < until) & (pl.col("end") > since).fill_null(True)
+        if since >= period.until or until <= period.since or runs.filter(alive).is_empty():
+            continue
+        settled = day + DAY < newest_rolled_up and period.since <= since and until <= period.until
+        if day in hours and (settled or day not in features):
+            yield sampled.from_hours(_scan(hours[day], HOURLY), period)
+        else:
+            yield from _spliced(_whole(features[day]), _whole(hours.get(day, [])), runs, period)
+
+
+def _spliced(
+    features: list[TableFile], hours: list[TableFile], runs: pl.DataFrame, period: Period
+) -> Iterator[pl.LazyFrame]:
+    """Whole hours from the rollup; the period's edges, and commits that it has yet to count, from windows."""
+    lanes = {file.lane for file in features}
+    hours = [file for file in hours if file.lane in lanes]
+    rolled_up = _scan(hours, HOURLY).filter(
+        _TS >= period.since,
+        _TS + _HOUR <= period.until,
+        pl.col("run_id").is_in(runs["run_id"].implode()),
+    )
+    # The newest hour does not tell how far into it a run has got.
+    rows = rolled_up.collect().filter(_TS.max() > _TS)
+    if rows.is_empty():
+        yield sampled.from_features(scan_files([file.path for file in features], "features"), period)
+        return
+    first, last = rows.select(first=_TS.min(), last=_TS.max() + _HOUR).row(0)
+    # Under MIG, windows have a reading of activity that the rollup lacks.
+    inexact = rows.filter(pl.col("utilization_sampled_s").ne_missing(pl.col("sampled_s")))["run_id"]
+    of_inexact = pl.col("run_id").is_in(inexact.unique().implode()) if len(inexact) else pl.lit(False)
+    yield sampled.from_hours(rows.lazy().filter(~of_inexact), period)
+    counted, uncounted = _split(features, {file.lane: file.number for file in hours})
+    for windows in (
+        *(each.filter((first > _TS) | (last <= _TS) | of_inexact) for each in counted),
+        *uncounted,
+    ):
+        yield sampled.from_features(windows, period)
+
+
+def _split(files: list[TableFile], last_counted: dict[str, int]) -> tuple[list[pl.LazyFrame], ...]:
+    """The rows of commits that the rollup has counted, and the others. A merged file may have both."""
+    old, new, heads, tails = [], [], [], []
+    for file in files:
+        number = last_counted.get(file.lane, -1)
+        if file.number <= number:
+            old.append(file.path)
+        elif file.swap and (count := sum(part.rows for part in parts_of(file.path) if part.commit <= number)):
+            rows = scan_files([file.path], "features")
+            heads.append(rows.head(count))
+            tails.append(rows.slice(count))
+        else:
+            new.append(file.path)
+    return [scan_files(old, "features"), *heads], [scan_files(new, "features"), *tails]
+
+
+def _whole(files: list[TableFile]) -> list[TableFile]:
+    kept = set(whole(file.path for file in files))
+    return [file for file in files if file.path in kept]
+
+
+def _scan(files: list[TableFile], table: str) -> pl.LazyFrame:
+    return scan_files(whole(file.path for file in files), table)
