@@ -21,7 +21,7 @@ MACHINE = pl.Schema(
         "memory_bytes": pl.Float64(),
         "gpus": pl.Int64(),
         "gpu_model": pl.String(),
-        "gpus_per_group": pl.Int64(),  # neighbours by index that share NVLink or a PCIe switch
+        "gpus_per_link": pl.Int64(),  # neighbours by index that share NVLink or a PCIe switch
     }
 )
 
@@ -46,7 +46,7 @@ class Cluster:
     def __init__(self, machines: pl.DataFrame) -> None:
         self.machines = machines
         self.gpus: Ints = machines["gpus"].to_numpy()
-        self.group_size: Ints = machines["gpus_per_group"].to_numpy()
+        self.group_size: Ints = machines["gpus_per_link"].to_numpy()
         slots = np.arange(self.gpus.max())
         # A node with fewer GPUs than the largest has the rest taken from the start.
         self.free: Ints = np.where(slots < self.gpus[:, None], WHOLE, 0)

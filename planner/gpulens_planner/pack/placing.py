@@ -11,6 +11,7 @@ from gpulens_planner.pack.cluster import Cluster, Flags, Floats, Pod
 from gpulens_planner.pack.policies import Policy
 
 _KEPT_BYTES = 64 * 2**20
+_GPUS_AT_ONCE = 2048  # scoring takes memory for each of them and each typical pod
 _HIDDEN = -1
 
 
@@ -39,6 +40,7 @@ def place(pods: Sequence[Pod], policy: Policy) -> Iterator[tuple[Pod, int, Flags
     changed_at[list(twins.values())] = _HIDDEN
     commonest = Counter(pods).most_common(_KEPT_BYTES // (cluster.free.size + changed_at.nbytes))
     kept = {pod: _Offers.none(cluster) for pod, count in commonest if count > 1}
+    batch = _GPUS_AT_ONCE // cluster.free.shape[1]
     refused = set()  # none leaves, so these will never fit
     for turn, pod in enumerate(pods):
         if pod in refused:
@@ -46,8 +48,10 @@ def place(pods: Sequence[Pod], policy: Policy) -> Iterator[tuple[Pod, int, Flags
         offers = kept.get(pod) or _Offers.none(cluster)
         stale = np.flatnonzero(changed_at > offers.asked_at)
         offers.scores[stale], offers.asked_at = -np.inf, turn
-        if (fitting := cluster.fitting(pod, stale)).size:
-            offers.scores[fitting], offers.taken[fitting] = policy.offers(pod, fitting)
+        fitting = cluster.fitting(pod, stale)
+        for first in range(0, len(fitting), batch):
+            nodes = fitting[first : first + batch]
+            offers.scores[nodes], offers.taken[nodes] = policy.offers(pod, nodes)
         node = int(offers.scores.argmax())
         if offers.scores[node] == -np.inf:
             refused.add(pod)

@@ -90,7 +90,10 @@ class Fgd(Policy):
         free, cpus, memory = self.cluster.free[nodes], self.cluster.cpus[nodes], self.cluster.memory[nodes]
         before = self.fragmentation(nodes, free, cpus, memory)
         after = self.fragmentation(
-            nodes[rows], free[rows] - taken * pod.share, cpus[rows] - pod.cpus, memory[rows] - pod.memory_bytes
+            nodes[rows],
+            free[rows] - taken * pod.share,
+            cpus[rows] - pod.cpus,
+            memory[rows] - pod.memory_bytes,
         )
         return _points(1 / (1 + np.exp(after - before[rows])))
 
@@ -113,8 +116,8 @@ class Topology(Fgd):
 
 
 def _points(score: Floats) -> Floats:
-    """Whole points up to 100, as in Kubernetes. Near ties then go to the first node, and leave others empty."""
+    """Whole points, as in Kubernetes. Near ties then go to the first node, which keeps others empty."""
     return np.floor(100 * score + ROUNDING)
 
 
-POLICIES: dict[str, type[Policy]] = {"random": Random, "best-fit": BestFit, "fgd": Fgd, "topology": Topology}
+POLICIES: dict[str, type[Policy]] = {"best-fit": BestFit, "fgd": Fgd, "topology": Topology, "random": Random}

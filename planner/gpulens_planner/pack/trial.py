@@ -16,7 +16,15 @@ from gpulens_planner.pack.policies import POLICIES
 MOST_PODS = 300_000
 MOST_DEMAND = 10
 _MOST_TYPICAL = 200
-OBSTACLES = ("model", "no_gpu_wanted", "too_few_gpus", "cpus", "memory", "partly_taken")
+# Why a pod cannot use what is free on a node. The first that applies is given.
+OBSTACLES = {
+    "model": "wrong model",
+    "no_gpu_wanted": "it wants no GPU",
+    "too_few_gpus": "too few GPUs with room",
+    "cpus": "too few CPUs",
+    "memory": "too little memory",
+    "partly_taken": "scraps of shared GPUs",
+}
 
 
 @dataclass(frozen=True)
@@ -33,14 +41,24 @@ class Packing:
     fragmentation_by_obstacle_pct: dict[str, float]
 
 
-def pack(machines: pl.DataFrame, needs: pl.DataFrame, policy: str, demand: float, seed: int) -> Packing:
-    """`machines` are MACHINE and `needs` are NEED. One seed offers every policy the same pods."""
+def compare(
+    machines: pl.DataFrame, needs: pl.DataFrame, policies: Sequence[str], demand: float, seed: int
+) -> list[Packing]:
+    """Each policy, or every one if none is named, on the same pods. `machines` are MACHINE, `needs` NEED."""
+    if unknown := [name for name in policies if name not in POLICIES]:
+        raise UserError(f"There is no policy {unknown[0]!r}. Choose from {', '.join(POLICIES)}.")
     if not 0 <= demand <= MOST_DEMAND:
         raise UserError(f"The demand is a multiple of the GPUs, from 0 to {MOST_DEMAND}: 1.3 means 130%.")
-    cluster, empty, typical = Cluster(machines), Cluster(machines), typical_needs(needs)
-    chance, gpus = np.random.default_rng(seed), int(cluster.gpus.sum())
-    pods = arrivals(pods_of(needs), demand * gpus, chance)
+    pods = pods_of(arrivals(needs, demand * int(machines["gpus"].sum()), np.random.default_rng(seed)))
+    typical = typical_needs(needs)
+    return [_pack(machines, pods, typical, policy, seed) for policy in dict.fromkeys(policies or POLICIES)]
+
+
+def _pack(machines: pl.DataFrame, pods: list[Pod], typical: pl.DataFrame, policy: str, seed: int) -> Packing:
+    cluster, empty = Cluster(machines), Cluster(machines)
+    chance = np.random.default_rng([seed, 1])  # a stream apart from the one that chose the pods
     placed = list(place(pods, POLICIES[policy](cluster, typical, chance)))
+    gpus = int(cluster.gpus.sum())
 
     @cache
     def fewest_groups(pod: Pod) -> int:
@@ -48,7 +66,9 @@ def pack(machines: pl.DataFrame, needs: pl.DataFrame, policy: str, demand: float
         return -(-pod.gpus // int(empty.group_size[homes].max()))
 
     splits = [
-        len(set(cluster.group[node, taken])) > fewest_groups(pod) for pod, node, taken in placed if pod.gpus > 1
+        len(set(cluster.group[node, taken])) > fewest_groups(pod)
+        for pod, node, taken in placed
+        if pod.gpus > 1
     ]
     stranded = unusable(cluster.state(), typical)
     return Packing(
@@ -66,20 +86,23 @@ def pack(machines: pl.DataFrame, needs: pl.DataFrame, policy: str, demand: float
 
 
 def typical_needs(needs: pl.DataFrame) -> pl.DataFrame:
-    """Requests for memory vary too much to tell kinds apart by, so each kind has its median."""
-    others = [name for name in NEED if name != "memory_bytes"]
-    typical = commonest(needs.with_columns(pl.col("memory_bytes").median().over(others))).head(_MOST_TYPICAL)
+    """The paper's typical pods, which ignore memory, each parted by its doublings of memory."""
+    memory, others = pl.col("memory_bytes"), [name for name in NEED if name != "memory_bytes"]
+    kinds = commonest(needs.with_columns(memory * None))
+    common = needs.join(kinds, others, "semi", nulls_equal=True, maintain_order="left")
+    alike = memory.median().over(*others, memory.log(2).floor().alias("doublings"))
+    typical = commonest(common.with_columns(alike), 1).head(_MOST_TYPICAL)
     return typical.with_columns(pl.col("share") / pl.col("share").sum())
 
 
-def arrivals(pods: Sequence[Pod], gpus: float, chance: np.random.Generator) -> list[Pod]:
+def arrivals(pods: pl.DataFrame, gpus: float, chance: np.random.Generator) -> pl.DataFrame:
     """The pods shuffled, then random copies, for as long as they ask for no more than `gpus` in all."""
-    asked = np.array([pod.gpus * pod.share for pod in pods])
+    asked = (pods["gpus"] * pods["gpu_share"]).to_numpy()
     order = np.concatenate([chance.permutation(len(pods)), chance.integers(len(pods), size=MOST_PODS)])
-    count = int(np.searchsorted(asked[order].cumsum(), round(gpus * WHOLE), side="right")) if gpus else 0
+    count = int(np.searchsorted(asked[order].cumsum(), gpus + 1e-6)) if gpus else 0
     if count > MOST_PODS:
         raise UserError(
             f"It would take over {MOST_PODS:,} of these pods to ask for {gpus:,.0f} GPUs. Lower the demand, "
             "try fewer nodes, or leave out pods that want no GPU."
         )
-    return [pods[index] for index in order[:count]]
+    return pods[order[:count]]
