@@ -1,6 +1,7 @@
 """How long it takes to add a job to a full plan, and to plan again.
 
 python benchmarks/plan_insert.py [--waiting 5000]
+python benchmarks/plan_insert.py --trace FILE     # instead: how promised starts compare with a replay's
 """
 
 import argparse
@@ -12,6 +13,10 @@ import numpy as np
 
 from gpulens_planner.plan.model import THOUSANDTHS, Limit, Request, Reservation
 from gpulens_planner.plan.plan import Plan
+from gpulens_planner.replay.comparison import POLICIES, compare
+from gpulens_planner.replay.planning import Planning
+from gpulens_planner.replay.policy import Job
+from gpulens_planner.workload.reading import read_workload
 
 GIB, HOUR, DAY = 2**30, 3600, 86_400
 # Name, nodes, cores, GiB and GPUs: 196 nodes with 10,000 cores.
@@ -73,10 +78,7 @@ def timed(action: Callable[..., object], *arguments: object) -> float:
     return time.process_time() - began
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--waiting", type=int, default=5000)
-    waiting = parser.parse_args().waiting
+def speed(waiting: int) -> None:
     rng, plan, running, key, built_s = random.Random(1), make_plan(), [], 0, 0.0
     while len(plan.slots()) < waiting:
         built_s += timed(plan.add, key := key + 1, make_request(rng))
@@ -103,6 +105,37 @@ def main() -> None:
         took_s = timed(plan.slots)
         moved = sum(slot != before.get(job) for job, slot in plan.slots().items())
         print(f"Planning again when {event}: {took_s:.1f} CPU-s, {moved:,} jobs moved")
+
+
+def promises(trace: str) -> None:
+    promised, waits = {}, []
+
+    class Recording(Planning):
+        def _add(self, job: Job) -> None:
+            super()._add(job)
+            promised[job] = self._plan.slots()[job].start_s - job.submit_s
+
+        def finished(self, job: Job, now_s: float, run_s: float, used: int) -> None:
+            super().finished(job, now_s, run_s, used)
+            waits.append((promised[job], round(now_s - run_s - job.submit_s, 3)))
+
+    POLICIES["recording"] = Recording
+    print(f"Replay: {timed(compare, read_workload(trace), ['recording']):.1f} CPU-s")
+    told, waited = np.array([pair for pair in waits if pair[0] > 0]).T
+    late = sum(wait_s > promise_s for promise_s, wait_s in waits)
+    print(f"Of {len(waits):,} jobs, {late} started later than promised, and {len(told):,} were told to wait.")
+    print(f"Those waited a median {np.median(waited / told):.0%} of what they were told.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--waiting", type=int, default=5000)
+    parser.add_argument("--trace")
+    arguments = parser.parse_args()
+    if arguments.trace:
+        promises(arguments.trace)
+    else:
+        speed(arguments.waiting)
 
 
 if __name__ == "__main__":

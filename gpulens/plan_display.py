@@ -12,6 +12,7 @@ from gpulens_planner.plan.model import THOUSANDTHS, Obstacle, Request
 from gpulens_planner.plan.outlook import Answer
 from gpulens_planner.plan.stored import Snapshot
 
+_LAST_S = 1e11  # a date cannot go much further
 _RESOURCES = {"gpus": "GPUs", "cpus": "CPUs", "memory_bytes": "memory"}
 _REASONS = {
     "size": "too few nodes of its partition and GPU model are large enough",
@@ -116,4 +117,4 @@ def _some(names: Sequence[str], most: int) -> str:
 
 
 def _at(snapshot: Snapshot, time_s: float) -> datetime:
-    return snapshot.as_of + timedelta(seconds=time_s)
+    return snapshot.as_of + timedelta(seconds=min(time_s, _LAST_S))

@@ -27,7 +27,7 @@ def when(
     time: Annotated[Text, _text("TIME", "Its time limit: 8:00:00, 2-00 or 8h.", "--time", "-t")] = None,
     gpus: Annotated[Text, _text("[MODEL:]N", "GPUs in all.", "--gpus", "-G")] = None,
     gres: Annotated[Text, _text("[gpu:][MODEL:]N", "GPUs on each node.", "--gres", "--gpus-per-node")] = None,
-    nodes: Annotated[int | None, _count("[default: the fewest that hold it]", "--nodes", "-N")] = None,
+    nodes: Annotated[int | None, _count("[default: what starts it soonest]", "--nodes", "-N")] = None,
     ntasks: Annotated[int | None, _count("[default: one for each node]", "--ntasks", "-n")] = None,
     cpus_per_task: Annotated[int | None, _count("[default: 1]", "--cpus-per-task", "-c")] = None,
     mem: Annotated[Text, _text("SIZE", "Memory on each node: 64G.")] = None,
@@ -79,10 +79,11 @@ def when(
     snapshot = read_snapshot(reading.open_store(store, config), cluster and as_text(cluster), now)
     site = read_rules(rules, snapshot.as_of) if rules else Rules()
     rule_notes = asking.check_rules(site, snapshot)
-    request = asking.request_of(flags, snapshot, site, default_s) if described else None
+    requests = asking.requests_of(flags, snapshot, site, default_s) if described else []
     outlook = Outlook(snapshot, site, default_s)
     asking.suppose(outlook, snapshot, drain, resume, cancel)
     notes = [*outlook.notes, *rule_notes]
+    request = asking.soonest(outlook, requests) if requests else None
     if request:
         fits_now_s = asking.longest_now_s(outlook, request)
         outlook.plan.add(new := Job(None, user), request)

@@ -1,5 +1,6 @@
 """Questions to a plan, in sbatch's words."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -22,7 +23,7 @@ _LENGTHS = (
     rf"(?P<d>{_N})-(?P<h>{_N})(?::(?P<m>{_N})(?::(?P<s>{_N}))?)?",
     "".join(rf"(?:(?P<{unit}>{_N}(?:\.[0-9]+)?){unit})?" for unit in "dhms"),
 )
-_GPUS = re.compile(rf"(?:gpu(?::|$))?(?:(?!{_N}$)([^:,]+)(?::|$))?({_N})?")
+_GPUS = re.compile(rf"(?:gpu(?::|$))?(?:(?![-0-9.]+$)([^:,]+)(?::|$))?({_N})?")
 _LICENCE = re.compile(rf"(.+?)(?::({_N}))?")
 
 
@@ -42,7 +43,8 @@ class Flags(NamedTuple):
     deadline: str | None
 
 
-def request_of(flags: Flags, snapshot: Snapshot, rules: Rules, default_s: float) -> Request:
+def requests_of(flags: Flags, snapshot: Snapshot, rules: Rules, default_s: float) -> list[Request]:
+    """The ways to lay the job out, on the fewest nodes first."""
     cluster = snapshot.cluster
     if flags.gpus is not None and flags.gres is not None:
         raise UserError("Give --gpus or --gres, not both.")
@@ -55,15 +57,19 @@ def request_of(flags: Flags, snapshot: Snapshot, rules: Rules, default_s: float)
     each = resources(gpus_each, 0 if flags.ntasks else cpus, memory if flags.mem else 0)
     # Neither a task nor a GPU can be split between nodes.
     most = flags.nodes or flags.ntasks or gpus or 1
-    count, each = cluster.spread(total, each, among, range(flags.nodes or 1, most + 1))
+    spreads = cluster.spreads(total, each, among, range(flags.nodes or 1, most + 1), cpus)
     duration_s = default_s if flags.time is None else time_limit_s("--time", flags.time)
     shared = {**rules.shared(None), **_licences(flags.licenses, rules)}
-    request = Request(each, duration_s, count, among, shared, owners_of(flags.user, flags.account))
-    if flags.begin is not None:
-        request = replace(request, begin_s=_moment_s("--begin", flags.begin, snapshot.as_of))
-    if flags.deadline is not None:
-        request = replace(request, deadline_s=_moment_s("--deadline", flags.deadline, snapshot.as_of))
-    return request
+    owners = owners_of(flags.user, flags.account)
+    begin_s = -math.inf if flags.begin is None else _moment_s("--begin", flags.begin, snapshot.as_of)
+    end_s = math.inf if flags.deadline is None else _moment_s("--deadline", flags.deadline, snapshot.as_of)
+    return [
+        Request(part, duration_s, count, among, shared, owners, begin_s, end_s) for count, part in spreads
+    ]
+
+
+def soonest(outlook: Outlook, requests: list[Request]) -> Request:
+    return min(requests, key=lambda each: slot.start_s if (slot := outlook.plan.probe(each)) else math.inf)
 
 
 def time_limit_s(flag: str, text: str) -> float:
@@ -83,7 +89,7 @@ def check_rules(rules: Rules, snapshot: Snapshot) -> list[str]:
     for reservation in rules.reservations:
         _known(f"The reservation {reservation.name!r}", reservation.nodes or (), snapshot.cluster)
     seen = (owners_of(row["user"], row["account"] or row["namespace"]) for row in snapshot.jobs)
-    named = (rule.owners for rule in (*rules.reservations, *rules.limits))
+    named = [rule.owners for rule in rules.reservations] + [rule.owners for rule in rules.limits]
     absent = sorted(set[str]().union(*named).difference(*seen))
     return [f"The rules name {', '.join(absent)}, of which no job runs or waits."] if absent else []
 

@@ -1,7 +1,7 @@
-"""A cluster's nodes as the store last saw them, and how a job's totals spread over them."""
+"""A cluster's nodes as the store last saw them, and how jobs' totals spread over them."""
 
-import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpulens_planner.fragmentation import is_wanted
@@ -34,44 +34,79 @@ class Cluster:
             kind = (row["gpu_model"], *(row["partitions"] or ()), *self.capacity[node].values())
             self._kinds.setdefault(kind, []).append(node)
 
-    def allocated(self, node: str) -> Resources:
-        row = self.rows[node]
-        return resources(row["gpus_allocated"], row["cpus_allocated"], row["memory_allocated_bytes"])
-
     def among(self, partitions: str | None, models: str | None) -> frozenset[str]:
         """The nodes in any of these partitions with any of these GPUs. Commas part the names."""
         return frozenset().union(
             *(nodes for nodes in self._kinds.values() if _suits(self.rows[nodes[0]], partitions, models))
         )
 
-    def spread(
-        self, total: Resources, each: Resources, among: frozenset[str], counts: range
-    ) -> tuple[int, Resources]:
-        """The first of the counts of nodes that can hold the job in equal parts, and one part.
+    def spreads(
+        self, total: Resources, each: Resources, among: frozenset[str], counts: range, task_cpus: int = 1
+    ) -> Iterator[tuple[int, Resources]]:
+        """Counts of nodes that can hold the job in equal parts, each with its part: the fewest, and each
+        further one that lets smaller nodes in. If none can, the first count.
 
         `each` is asked of every node, on top of its part of `total`.
         """
         kinds = [(self.capacity[nodes[0]], len(nodes)) for nodes in self._kinds.values() if nodes[0] in among]
+        units = _UNITS | {"cpus": task_cpus * THOUSANDTHS}
 
         def part(count: int) -> Resources:
+            return {name: _part(total[name], count, unit) + each.get(name, 0) for name, unit in units.items()}
+
+        most_able = 0
+        for count in counts[: len(among)]:
+            need = part(count)
+            able = sum(many for has, many in kinds if all(has[name] >= need[name] for name in need))
+            if able >= count and able > most_able:
+                most_able = able
+                yield count, need
+        if not most_able:
+            yield counts[0], part(counts[0])
+
+    def shares(self, running: list[Row]) -> tuple[list[dict[str, Resources]], dict[str, Resources]]:
+        """What each job holds on each of its nodes, and what is handed out there beyond that.
+
+        Only a job's total is recorded, so jobs on several nodes divide what the others leave of a node's.
+        """
+        left = {node: Counter(_allocated(row)) for node, row in self.rows.items()}
+        even = {node: Counter[str]() for node in self.rows}
+        places = [[node for node in row["nodes"] or () if node in left] for row in running]
+        parts = [
+            {name: amount // len(row["nodes"] or [0]) for name, amount in total_of(row).items()}
+            for row in running
+        ]
+        for part, nodes in zip(parts, places, strict=True):
+            for node in nodes:
+                (even[node].update if len(nodes) > 1 else left[node].subtract)(part)
+
+        def scaled(part: Resources, node: str) -> Resources:
+            known = +left[node]
             return {
-                name: _part(total[name], count, unit) + each.get(name, 0) for name, unit in _UNITS.items()
+                name: amount * known[name] // even[node][name] if amount and known[name] else amount
+                for name, amount in part.items()
             }
 
-        def holds(count: int) -> bool:
-            need = part(count).items()
-            return (
-                sum(many for has, many in kinds if all(has[name] >= amount for name, amount in need)) >= count
-            )
+        shares = [
+            {node: scaled(part, node) if len(nodes) > 1 else part for node in nodes}
+            for part, nodes in zip(parts, places, strict=True)
+        ]
+        rest = {node: {name: n for name, n in (+left[node]).items() if not even[node][name]} for node in left}
+        return shares, {node: amounts for node, amounts in rest.items() if amounts}
 
-        count = next(filter(holds, counts[: len(among)]), counts[0])
-        return count, part(count)
+
+def total_of(job: Row) -> Resources:
+    return resources(job["gpus"], job["cpus"], job["memory_requested_bytes"])
+
+
+def _allocated(node: Row) -> Resources:
+    return resources(node["gpus_allocated"], node["cpus_allocated"], node["memory_allocated_bytes"])
 
 
 def _part(total: int, count: int, unit: int) -> int:
-    """Whole GPUs and CPUs stay whole."""
+    """Whole GPUs, CPUs and tasks stay whole."""
     step = 1 if total % unit else unit
-    return math.ceil(total / step / count) * step
+    return -(-total // (step * count)) * step
 
 
 def _suits(node: Row, partitions: str | None, models: str | None) -> bool:

@@ -1,23 +1,25 @@
 """The plan for a stored queue, and all that had to be assumed to make it. Its time 0 is the snapshot's."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 
 from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
-from gpulens_core.scheduling import QUEUED
+from gpulens_core.scheduling import QUEUED, RUNNING, SUSPENDED
 from gpulens_core.text import duration
-from gpulens_planner.plan.cluster import Cluster, Row, resources
-from gpulens_planner.plan.model import Limit, Obstacle, Request, Resources, Slot
+from gpulens_planner.plan.cluster import Row, total_of
+from gpulens_planner.plan.model import Limit, Obstacle, Request, Slot
 from gpulens_planner.plan.plan import OVERRUN_S, Plan
 from gpulens_planner.plan.rules import Rules, owners_of
 from gpulens_planner.plan.stored import Snapshot
 
 MOST_WAITING = 20_000
-_HELD = re.compile(r"(?i)held|hold|depend|begintime|gated|suspend")  # no free room would start these
+_YEAR_S = 365 * 86_400
+_HELD = re.compile(r"(?i)held|jobhold|depend|begintime|gated|suspend")  # no free room would start these
 _ARRAY = re.compile(r"([0-9]+)_(?:\[([^%\]]*)(?:%([0-9]{1,9}))?)?")
 _TASKS = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 
@@ -78,9 +80,11 @@ class Outlook:
 
     def _adopt(self, running: list[Row]) -> int:
         """Returns on how many nodes the jobs do not account for all that is handed out."""
-        shares, rest = _shares(self._snapshot.cluster, running)
+        shares, rest = self._snapshot.cluster.shares(running)
         for job, row, held in zip(self.running, running, shares, strict=True):
-            request = Request({}, self._left_s(row), shared=self._shared(row), owners=_owners(row))
+            request = Request(
+                {}, self._left_s(row), shared=self._rules.shared(row["job"]), owners=_owners(row)
+            )
             self.plan.adopt(job, request, held)
         for node, amounts in rest.items():
             self.plan.adopt(Job(None), Request({}, self._default_s), {node: amounts})
@@ -92,8 +96,11 @@ class Outlook:
         for row in queued:
             among = among_of(row["partition"], row["gpu_model"] if row["gpus"] else None)
             fewest = row["node_count"] or 1
-            count, each = cluster.spread(_total(row), {}, among, range(fewest, fewest + len(among) + 1))
-            request = Request(each, self._left_s(row), count, among, self._shared(row), _owners(row))
+            counts = range(fewest, fewest + len(among) + 1)
+            count, each = next(cluster.spreads(total_of(row), {}, among, counts))
+            request = Request(
+                each, self._left_s(row), count, among, self._rules.shared(row["job"]), _owners(row)
+            )
             array = _name(row).partition("_")[0]
             for name in [f"{array}_{task}" for tasks in _tasks(row) for task in tasks] or [_name(row)]:
                 jobs.append(Job(name, row["user"]))
@@ -101,13 +108,10 @@ class Outlook:
         return jobs
 
     def _left_s(self, row: Row) -> float:
-        limit_s: float | None = row["time_limit_s"]
-        if limit_s and row["start"]:
-            return limit_s - float((self._snapshot.as_of - row["start"]).total_seconds())
-        return limit_s or self._default_s
-
-    def _shared(self, row: Row) -> Resources:
-        return self._rules.shared(row["job"])
+        if not _has_end(row):
+            return self._default_s
+        ran = self._snapshot.as_of - row["start"] if row["state"] == RUNNING and row["start"] else timedelta()
+        return float(row["time_limit_s"] - ran.total_seconds())
 
     def _notes(self, running: list[Row], queued: list[Row], out: int, unexplained: int) -> Iterator[str]:
         yield (
@@ -117,8 +121,8 @@ class Outlook:
         yield "The queue goes by order of submission, with backfilling: the site's priorities are not known."
         longer = f"for another {duration(self._default_s)}"
         cases = {
-            ("job", f"with no time limit: taken to run {longer} (--default-time)."): sum(
-                not row["time_limit_s"] for row in (*running, *queued)
+            ("job", f"with no time limit, or suspended: taken to run {longer} (--default-time)."): sum(
+                not _has_end(row) for row in (*running, *queued)
             ),
             ("job", f"past the time limit: taken to end in {duration(OVERRUN_S)}."): sum(
                 self._left_s(row) <= 0 for row in running
@@ -130,37 +134,9 @@ class Outlook:
         yield from (f"{counted(count, noun)} {text}" for (noun, text), count in cases.items() if count)
 
 
-def _shares(cluster: Cluster, running: list[Row]) -> tuple[list[dict[str, Resources]], dict[str, Resources]]:
-    """What each job holds on each of its nodes, and what is handed out there beyond that.
-
-    Only a job's total is recorded, so those on several nodes divide what the others leave of a node's figure.
-    """
-    left = {node: Counter(cluster.allocated(node)) for node in cluster.rows}
-    even: dict[str, Counter[str]] = defaultdict(Counter)
-    parts = [
-        {name: amount // len(row["nodes"] or [0]) for name, amount in _total(row).items()} for row in running
-    ]
-    places = [[node for node in row["nodes"] or () if node in left] for row in running]
-    for part, nodes in zip(parts, places, strict=True):
-        for node in nodes:
-            (even[node].update if len(nodes) > 1 else left[node].subtract)(part)
-
-    def scaled(part: Resources, node: str) -> Resources:
-        known = +left[node]
-        return {
-            name: n * known[name] // even[node][name] if n and known[name] else n for name, n in part.items()
-        }
-
-    shares = [
-        {node: scaled(part, node) if len(nodes) > 1 else part for node in nodes}
-        for part, nodes in zip(parts, places, strict=True)
-    ]
-    rest = {node: {name: n for name, n in (+left[node]).items() if not even[node][name]} for node in left}
-    return shares, {node: amounts for node, amounts in rest.items() if amounts}
-
-
-def _total(row: Row) -> Resources:
-    return resources(row["gpus"], row["cpus"], row["memory_requested_bytes"])
+def _has_end(row: Row) -> bool:
+    """A year is Slurm's stand-in for no limit, and a suspended job's clock stands still."""
+    return bool(0 < (row["time_limit_s"] or 0) < _YEAR_S and row["state"] != SUSPENDED)
 
 
 def _name(row: Row) -> str:

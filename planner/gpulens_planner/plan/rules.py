@@ -2,8 +2,9 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -143,14 +144,11 @@ class _Calendar:
     def _moment(self, name: str, value: object) -> datetime | None:
         if value is None:
             return None
-        if not isinstance(value, str | date) or not re.match(
-            r"(19[7-9]|2[01]\d)\d-", text := str(value).strip()
-        ):
-            raise ValueError(
-                f"{name!r} needs a date from 1970 to 2199, as in 2026-03-01T08:00:00, not {value}"
-            )
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(self.zone) if moment.tzinfo else moment.replace(tzinfo=self.zone)
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(str(value).strip())
+            if 1970 <= moment.year < 2200:
+                return moment.astimezone(self.zone) if moment.tzinfo else moment.replace(tzinfo=self.zone)
+        raise ValueError(f"{name!r} needs a date from 1970 to 2199, as in 2026-03-01T08:00:00, not {value}")
 
     def _seconds(self, moment: datetime) -> float:
         return moment.timestamp() - self.origin_s

@@ -30,7 +30,7 @@ class Snapshot(NamedTuple):
 def read_snapshot(store: Store, name: str | None, now: datetime) -> Snapshot:
     with reading(store):
         nodes = scan(store, "nodes")
-        heard = dict(nodes.group_by("cluster").agg(pl.max("ts")).collect().iter_rows())
+        heard = dict(nodes.group_by("cluster").agg(pl.max("ts")).collect(engine="streaming").iter_rows())
         name = _choose(sorted(heard), name, store)
         recent = nodes.filter(pl.col("ts") >= heard[name] - HOLDS_FOR, cluster=name)
         rows = recent.sort("ts").unique("node", keep="last").collect().to_dicts()
