@@ -1,26 +1,19 @@
 """`gpulens analyze`: diagnose logs that other tools wrote."""
 
 import os
-import re
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from gpulens import options, times
+from gpulens import options
 from gpulens.progress import progress_bar
 from gpulens.runtime import tune_for_throughput
 from gpulens_core.errors import UserError
-from gpulens_core.records import MAX_LABEL_CHARS
 from gpulens_core.settings import load_settings
 from gpulens_core.text import printable
-
-if TYPE_CHECKING:
-    from gpulens_producers.logs.options import ReadOptions
-
-_SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(?:i?B)?", re.IGNORECASE)
 
 Files = Annotated[
     list[str],
@@ -81,24 +74,16 @@ def analyze(
     """Diagnose logs from nvidia-smi, DCGM or dmesg."""
     tune_for_throughput()
     from gpulens import verdict
-    from gpulens_pipeline.analyze.run import Request, analyzed
-    from gpulens_producers.logs.options import ReadOptions
+    from gpulens_pipeline.analyze.flags import Flags
+    from gpulens_pipeline.analyze.run import analyzed
 
     settings = load_settings(config, {"store": store})
-    reading = ReadOptions(
-        columns=tuple(name.strip() for name in columns.split(",")) if columns else (),
-        renames=_renames(rename or []),
-        interval_s=interval,
-        timezone=timezone,
-        date_order=date_order,
-        decimal_mark={"point": ".", "comma": ",", None: None}[decimal],
-        gpus=gpus,
+    flags = Flags(
+        columns, rename or (), node or (), job, interval, timezone, memory_total, gpus, date_order, decimal
     )
-    _check_reading(reading)
-    _check_names([*(node or []), *([] if job is None else [job])])
+    request = flags.request(files, store, wants_features=bool(html))
     if html:
         _check_html(html, files)
-    request = Request(files, reading, node or (), job, _bytes(memory_total), store, wants_features=bool(html))
     # As an exception, so that the temporary folder goes too.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
@@ -116,39 +101,6 @@ def analyze(
             typer.echo(printable(f"Saved {html}"), err=True)
 
 
-def _renames(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if not pair.rpartition("=")[0]:
-            raise UserError(f"--rename takes OLD=NEW, as in gpu_temp=temperature.gpu, not {pair!r}.")
-    return {old.strip(): new.strip() for old, _, new in (pair.rpartition("=") for pair in pairs)}
-
-
-def _check_reading(reading: "ReadOptions") -> None:
-    from gpulens_producers.logs.fields import meaning, nearest_name
-    from gpulens_producers.logs.header import MAX_COLUMNS
-
-    for new in filter(None, reading.renames.values()):
-        if meaning(new) is None:
-            raise UserError(
-                f"--rename: {new!r} is no field or unit that is read. Did you mean {nearest_name(new)}?"
-            )
-    fields = [meaning(name) for name in reading.columns]
-    if fields and not any(field and (field.is_reading or field.target == "value") for field in fields):
-        raise UserError("--columns names no metric. Use nvidia-smi's names, as in timestamp,utilization.gpu.")
-    if len(fields) > MAX_COLUMNS:
-        raise UserError(f"--columns takes up to {MAX_COLUMNS} names.")
-    if reading.interval_s is not None and not 0.001 <= reading.interval_s <= 3600:
-        raise UserError("--interval takes from 0.001 to 3600 seconds.")
-    if reading.timezone is not None:
-        times.zone("--timezone", reading.timezone)
-
-
-def _check_names(names: list[str]) -> None:
-    for name in names:
-        if not (0 < len(name) <= MAX_LABEL_CHARS and name.encode(errors="replace").decode() == name):
-            raise UserError(f"--node and --job take from 1 to {MAX_LABEL_CHARS} characters of text.")
-
-
 def _check_html(path: Path, files: list[str]) -> None:
     """Before a long run, and so that a forgotten file name does not cost a log."""
     try:
@@ -160,15 +112,3 @@ def _check_html(path: Path, files: list[str]) -> None:
     is_input = os.path.realpath(path) in map(os.path.realpath, files)
     if is_input or (path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm")):
         raise UserError(f"--html would overwrite {path}. Give it a name that ends in .html.")
-
-
-def _bytes(size: str | None) -> int | None:
-    if size is None:
-        return None
-    found = _SIZE.fullmatch(size.strip())
-    count = round(float(found[1]) * 1024 ** (2 + "MGT".index(found[2].upper()))) if found else 0
-    if not 2**20 <= count <= 2**42:
-        raise UserError(
-            f"--memory-total takes a size with its unit, such as 80GiB or 32607MiB, not {size!r}."
-        )
-    return count
