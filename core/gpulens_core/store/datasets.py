@@ -1,11 +1,13 @@
 """A table as an Arrow dataset, so that DuckDB gets rows without reaching for files itself."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import PurePath
+from types import SimpleNamespace
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow import fs
 
@@ -29,8 +31,24 @@ def _filesystem(**options: str) -> Any:
     )
 
 
-def dataset(paths: Sequence[PurePath], table: str) -> Any:
-    """It streams, and fetches only the columns and row groups that a query wants."""
+class _Frugal(ds.FileSystemDataset):  # type: ignore[misc]
+    """Arrow's own scan reads ahead without bound, and keeps each file's footer."""
+
+    def scanner(self, columns: list[str] | None = None, filter: Any = None) -> Any:
+        schema = self.schema if columns is None else pa.schema(map(self.schema.field, columns))
+        reader = pa.RecordBatchReader.from_batches(schema, self._batches(columns, filter))
+        # All that DuckDB asks of a Scanner. This reads a group only when DuckDB wants it.
+        return SimpleNamespace(to_reader=lambda: reader)
+
+    def _batches(self, columns: list[str] | None, wanted: Any) -> Iterator[Any]:
+        for path in self.files:
+            file = self.format.make_fragment(path, self.filesystem)
+            for group in file.split_by_row_group(wanted, self.schema):
+                yield from group.to_table(self.schema, columns, wanted, use_threads=False).to_batches()
+
+
+def dataset(paths: Sequence[PurePath], table: str, *, frugal: bool = False) -> Any:
+    """It fetches only the columns and row groups that a query wants; if `frugal`, one group at a time."""
     parquet = ds.ParquetFileFormat()
     if isinstance(paths[0], S3Path):
         source = _filesystem(**client_options())
@@ -41,4 +59,5 @@ def dataset(paths: Sequence[PurePath], table: str) -> Any:
     else:
         source = fs.LocalFileSystem()
         fragments = [parquet.make_fragment(str(path), source) for path in paths]
-    return ds.FileSystemDataset(fragments, SCHEMAS[table].to_frame().to_arrow().schema, parquet, source)
+    schema = SCHEMAS[table].to_frame().to_arrow().schema
+    return (_Frugal if frugal else ds.FileSystemDataset)(fragments, schema, parquet, source)

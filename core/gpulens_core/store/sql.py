@@ -42,21 +42,19 @@ def connect(store: Store, query: str = "") -> duckdb.DuckDBPyConnection:
     connection = database()
     for table, listed in zip(SCHEMAS, disk.for_each(store.root, store.files, list(SCHEMAS)), strict=True):
         files = whole(listed) if table in query.lower() else listed
-        # DuckDB's own S3 client is an extension that it would have to download.
-        add_view(connection, table, files, through_arrow=isinstance(store.root, S3Path))
+        if files and isinstance(store.root, S3Path):
+            # DuckDB's own S3 client is an extension that it would have to download.
+            from gpulens_core.store.datasets import dataset
+
+            add_arrow_view(connection, table, dataset(files, table))
+        else:
+            connection.execute(f"CREATE VIEW {table} AS {_rows(files, table) if files else no_rows(table)}")
     return connection
 
 
-def add_view(
-    connection: duckdb.DuckDBPyConnection, table: str, files: Sequence[PurePath], *, through_arrow: bool
-) -> None:
-    """Through Arrow, DuckDB is given rows, and neither paths, credentials nor an endpoint."""
-    if not (files and through_arrow):
-        connection.execute(f"CREATE VIEW {table} AS {_rows(files, table) if files else no_rows(table)}")
-        return
-    from gpulens_core.store.datasets import dataset
-
-    rows = connection.from_arrow(dataset(files, table))
+def add_arrow_view(connection: duckdb.DuckDBPyConnection, table: str, dataset: object) -> None:
+    """DuckDB is given rows, and neither paths, credentials nor an endpoint."""
+    rows = connection.from_arrow(dataset)
     if table in REVISED_TABLES:
         rows = rows.select(f"*, {IS_LATEST} AS is_latest").filter("is_latest").select("* EXCLUDE is_latest")
     rows.create_view(table)

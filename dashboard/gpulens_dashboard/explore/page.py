@@ -1,0 +1,157 @@
+"""The Explore page. The address holds the choice: `table` and `columns`, or `sql`."""
+
+from collections.abc import Callable, Mapping
+
+import polars as pl
+import streamlit as st
+
+from gpulens_core.errors import UserError
+from gpulens_core.findings import counted
+from gpulens_core.store.read import reading
+from gpulens_core.tables import SCHEMAS
+from gpulens_core.text import size
+from gpulens_dashboard import markup, ui
+from gpulens_dashboard.explore.answer import LIMITS, MAX_BYTES, Answer, ask
+from gpulens_dashboard.explore.code import duckdb_code, polars_code
+from gpulens_dashboard.explore.guard import MAX_SQL_CHARS
+from gpulens_dashboard.explore.pick import Pick
+from gpulens_dashboard.explore.results import MAX_VALUES, PREVIEW_ROWS, parquet, preview
+from gpulens_dashboard.spreadsheet import safe_csv
+from gpulens_dashboard.view import View
+
+_PICK, _SQL = "Pick columns", "SQL"
+_FORMATS = {"csv": ("CSV", "text/csv"), "parquet": ("Parquet", "application/vnd.apache.parquet")}
+
+
+def show(view: View) -> None:
+    query = st.query_params
+    pick = Pick.parse(query.get("table") or "features", query.get("columns", ""), view.span, view.filters)
+    st.session_state["explore-mode"] = _SQL if query.get("sql") else _PICK
+
+    def switch() -> None:
+        ui.set_query(sql=pick.sql() if st.session_state["explore-mode"] == _SQL else "")
+
+    mode = st.segmented_control(
+        "Ask by",
+        [_PICK, _SQL],
+        required=True,
+        key="explore-mode",
+        on_change=switch,
+        label_visibility="collapsed",
+    )
+    if mode == _SQL:
+        _show_sql(view, query["sql"])
+    else:
+        _choose(pick)
+        with reading(view.store):
+            _show_pick(view, pick)
+
+
+def _choose(pick: Pick) -> None:
+    state, known = st.session_state, SCHEMAS[pick.table].names()
+    state["explore-table"], state["explore-columns"] = pick.table, list(pick.columns)
+
+    def table_changed() -> None:
+        ui.set_query(table=state["explore-table"], columns="")
+
+    def columns_changed() -> None:
+        chosen = state["explore-columns"]
+        ui.set_query(columns="*" if len(chosen) == len(known) else ",".join(chosen))
+
+    with st.container(horizontal=True):
+        st.selectbox("Table", list(SCHEMAS), key="explore-table", on_change=table_changed, width=180)
+        st.multiselect("Columns", known, key="explore-columns", on_change=columns_changed)
+
+
+def _show_pick(view: View, pick: Pick) -> None:
+    rows = pick.rows(view.store)
+    count = rows.select(pl.len()).collect(engine="streaming").item()
+    fits = count * len(pick.columns) <= MAX_VALUES
+    result = pick.result(rows) if fits else rows.select(pick.columns)  # a sort would read all of them
+    if unused := pick.unused_filters():
+        ui.html(markup.aside(f"The filter on {' and '.join(unused)} does not apply to {pick.table}."))
+    files = {"csv": lambda: safe_csv(result.collect()), "parquet": lambda: parquet(result.collect())}
+    shown = preview(result.head(PREVIEW_ROWS).collect(engine="streaming"))
+    _show_rows(view, counted(count, "row"), shown, files if fits else {}, pick.table)
+    if not fits:
+        ui.html(
+            markup.alarm(
+                f"A download holds up to {MAX_VALUES // len(pick.columns):,} rows of these columns. "
+                "Choose a shorter period or fewer columns, or run the code below."
+            )
+        )
+    root, has_files = view.store.root, bool(count or view.store.files(pick.table))
+    _show_code(
+        Polars=polars_code(root, pick, has_files=has_files),
+        DuckDB=duckdb_code(root, pick.sql(), {pick.table: has_files}),
+    )
+
+
+def _show_sql(view: View, sql: str) -> None:
+    state = st.session_state
+    if state.get("explore-shown") != sql or "explore-sql" not in state:  # else what is being typed stays
+        state["explore-shown"] = state["explore-sql"] = sql
+
+    def run() -> None:
+        state.pop("explore-answer", None)
+        ui.set_query(sql=state["explore-sql"].strip() or sql)
+
+    with st.form("explore-form", border=False):
+        st.text_area(
+            "SQL", key="explore-sql", height=170, max_chars=MAX_SQL_CHARS, label_visibility="collapsed"
+        )
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.form_submit_button("Run", type="primary", on_click=run)
+            ui.html(
+                markup.aside(
+                    f"DuckDB's dialect, in UTC, read-only, for up to {LIMITS.seconds:g} s. The filters above "
+                    "do not apply. Try SHOW TABLES, or DESCRIBE features."
+                )
+            )
+    outcome = _kept_answer(view, sql)
+    if isinstance(outcome, str):
+        st.code(outcome, language=None, wrap_lines=True)
+        return
+    count = counted(outcome.rows, "row") if outcome.files else f"At least {counted(outcome.rows, 'row')}"
+    _show_rows(view, count, outcome.preview, outcome.files, "query")
+    if not outcome.files:
+        ui.html(
+            markup.alarm(
+                f"A download holds up to {MAX_VALUES:,} values and {size(MAX_BYTES)}. "
+                "Add a WHERE, a GROUP BY or a LIMIT, or run the code below."
+            )
+        )
+    _show_code(DuckDB=duckdb_code(view.store.root, sql, outcome.tables))
+
+
+def _kept_answer(view: View, sql: str) -> Answer | str:
+    """Or the error. Only Run asks again, so a download holds the rows that were shown."""
+    if st.session_state.get("explore-answer", (None,))[0] != sql:
+        outcome: Answer | str
+        with st.spinner("Running", show_time=True):
+            try:
+                outcome = ask(view.store, sql)
+            except UserError as error:
+                outcome = str(error)
+            st.session_state["explore-answer"] = sql, outcome
+    kept: Answer | str = st.session_state["explore-answer"][1]
+    return kept
+
+
+def _show_rows(
+    view: View, count: str, shown: pl.DataFrame, files: Mapping[str, bytes | Callable[[], bytes]], name: str
+) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        ui.html(markup.section(count, f"{PREVIEW_ROWS} are shown" if shown.height == PREVIEW_ROWS else ""))
+        for ending, (label, mime) in _FORMATS.items():
+            data, is_off = files.get(ending, b""), not files
+            st.download_button(
+                f"Download {label}", data, f"{name}.{ending}", mime, on_click="ignore", disabled=is_off
+            )
+    ui.html(f'<div style="max-height: 24rem; overflow: auto">{markup.table(shown, zone=view.zone)}</div>')
+
+
+def _show_code(**programs: str) -> None:
+    ui.html(markup.section("The same rows in Python", "with no gpulens installed, and no limit"))
+    for tab, program in zip(st.tabs(list(programs)), programs.values(), strict=True):
+        tab.code(program, language="python", wrap_lines=True)

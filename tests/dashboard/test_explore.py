@@ -1,0 +1,143 @@
+"""The Explore page, and that the code which it shows gives the rows which it shows."""
+
+import ast
+import io
+
+import polars as pl
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from gpulens_core.store.layout import Store
+from gpulens_core.tables import SCHEMAS
+from gpulens_dashboard.explore import page
+from gpulens_dashboard.explore.answer import answer
+from gpulens_dashboard.explore.code import _block, duckdb_code, polars_code
+from gpulens_dashboard.explore.pick import Pick, quoted
+from gpulens_dashboard.filters import Filters
+from support.pages import html_of, open_page, text_of
+from support.results import HOSTILE, at, commit, features, finding, table
+
+ODD = ["o'brien", 'a"b\\', '"""\n); raise SystemExit #', "{x} $1 ? %s", "名前\u2028\r\0", HOSTILE]
+SPAN = at(0), at(86_400)
+PERIOD = {"page": "explore", "since": "2026-03-01T12:00:00Z", "until": "2026-03-02T12:00:00Z"}
+
+
+def fill(store):
+    seconds = [-10, 0, 86_390, 86_400]
+    rows = [features(seconds, gpu=gpu, user=user, power_w=100.0 + gpu) for gpu, user in enumerate(ODD)]
+    commit(store, features=pl.concat([*rows, features(seconds, gpu=None, cluster="other")]))
+    findings = [
+        finding("open", severity="critical", gpus=[0, 1]),
+        finding("mild", severity="info"),
+        finding("hang", kind="hang"),
+        finding("late", start=at(86_400)),
+        finding("over", start=at(-100)),
+        finding("over", start=at(-100), end=at(-50), revision=2),
+    ]
+    jobs = [{"id": "waits", "submitted": at(5)}, {"id": "old", "start": at(-9), "end": at(-1)}]
+    commit(store, findings=table("findings", findings), jobs=table("jobs", jobs))
+    return store
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    store = fill(Store.create(str(tmp_path_factory.mktemp("explore") / "it's [a] \"store*")))
+    older = store.files("features")[0]
+    pl.read_parquet(older, glob=False).drop("temperature_c").write_parquet(older)
+    return store
+
+
+def run(code):
+    names = {}
+    exec(code, names)
+    return pl.DataFrame(names["rows"])
+
+
+def agreed_rows(store, pick):
+    shown = pick.result(pick.rows(store)).collect()
+    has_files = bool(store.files(pick.table))
+    assert_frame_equal(run(polars_code(store.root, pick, has_files=has_files)), shown)
+    assert_frame_equal(run(duckdb_code(store.root, pick.sql(), {pick.table: has_files})), shown)
+    return shown
+
+
+@pytest.mark.parametrize("user", ODD, ids=range(len(ODD)))
+def test_the_code_gives_the_same_rows_for_any_name(filled, user):
+    rows = agreed_rows(filled, Pick.parse("features", "", SPAN, Filters(user=user, cluster="lab")))
+    assert rows.select("ts", "user").rows() == [(at(0), user), (at(86_390), user)]
+
+
+@pytest.mark.parametrize(
+    ("name", "filters", "ids"),
+    [
+        ("findings", Filters(), ["hang", "mild", "open"]),
+        ("findings", Filters(kind=("thermal_throttling",), severity="warning"), ["open"]),
+        ("jobs", Filters(kind=("hang",)), ["waits"]),
+    ],
+)
+def test_the_code_takes_the_latest_revision(filled, name, filters, ids):
+    assert agreed_rows(filled, Pick.parse(name, "*", SPAN, filters))["id"].to_list() == ids
+
+
+@pytest.mark.parametrize("name", sorted(SCHEMAS.keys() - {"features", "findings", "jobs"}))
+def test_the_code_runs_for_a_table_with_no_files(filled, name):
+    assert agreed_rows(filled, Pick.parse(name, "", SPAN, Filters(user="ada"))).is_empty()
+
+
+def test_the_code_runs_on_s3(seaweed, s3_proxy):
+    store = fill(Store.create(seaweed.location()))
+    assert agreed_rows(store, Pick.parse("features", "", SPAN, Filters(user=ODD[0]))).height == 2
+    assert agreed_rows(store, Pick.parse("findings", "*", SPAN, Filters())).height == 3
+
+
+def test_the_code_for_typed_sql_gives_its_rows(filled):
+    sql = r'''SELECT features.user AS """who""", count(*) n
+              FROM features, findings LEFT JOIN events USING (node)
+              WHERE regexp_matches(features.user, '\w') GROUP BY 1 ORDER BY 1; -- "'''
+    result = answer(str(filled.root), sql)
+    rows = pl.read_parquet(io.BytesIO(result.files["parquet"]))
+    assert rows["n"].to_list() == [4 * 5] * (len(ODD) - 1)  # one name has no ASCII letter
+    assert_frame_equal(run(duckdb_code(filled.root, sql, result.tables)), rows)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.text("'\"\\\n\r\0 a{é"))
+@example('ends in a quote"')
+def test_any_text_becomes_a_literal(text):
+    assert ast.literal_eval(quoted(text)) == text
+    assert ast.literal_eval(_block(text)) in (text, f"\n{text}\n")
+
+
+def test_the_choice_lives_in_the_address(filled):
+    app = open_page(filled, **PERIOD, user=HOSTILE, severity="info")
+    assert "2 rows" in text_of(app)
+    assert "The filter on severity does not apply to features" in text_of(app)
+    assert "<img" not in html_of(app)
+    assert run(app.code[0].value).height == run(app.code[1].value).height == 2
+    app.multiselect("explore-columns").set_value(["power_w", "ts"]).run()
+    assert app.query_params["columns"] == "power_w,ts"
+    app.selectbox("explore-table").set_value("events").run()
+    assert (app.query_params["table"], "columns" in app.query_params) == ("events", False)
+    assert "features has no column 'watts'" in text_of(open_page(filled, **PERIOD, columns="ts, watts"))
+
+
+def test_too_many_rows_are_not_offered(filled, monkeypatch):
+    monkeypatch.setattr(page, "MAX_VALUES", 27)
+    app = open_page(filled, **PERIOD, columns="ts,gpu")
+    assert "14 rows" in text_of(app)
+    assert "up to 13 rows" in text_of(app)
+    assert [button.proto.disabled for button in app.get("download_button")] == [True, True]
+
+
+def test_sql_starts_from_the_pick_and_lives_in_the_address(filled, monkeypatch):
+    monkeypatch.setattr(page, "ask", lambda store, sql: answer(str(store.root), sql))  # saves a process
+    app = open_page(filled, **PERIOD)
+    app.segmented_control("explore-mode").set_value("SQL").run()
+    assert app.query_params["sql"].startswith('SELECT "ts"')
+    assert "14 rows" in text_of(app)
+    app.text_area("explore-sql").set_value("FROM nowhere")
+    app.button[0].click().run()
+    assert app.query_params["sql"] == "FROM nowhere"
+    assert "no table 'nowhere'" in app.code[0].value
