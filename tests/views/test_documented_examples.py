@@ -1,7 +1,5 @@
-"""The examples of docs/reading-results.md, over a store with revisions and an added column."""
+"""The ways that the manual reads a store, over a store with revisions and an added column."""
 
-import re
-from pathlib import Path
 
 import duckdb
 import pandas as pd
@@ -9,14 +7,10 @@ import polars as pl
 import pytest
 
 from gpulens_core.store.layout import Store
+from support.manual import examples
 from support.results import at, commit, features, finding, table
 
-PAGE = (Path(__file__).parents[2] / "docs" / "reading-results.md").read_text(encoding="utf-8")
 FEATURES = "gpulens-store/features/**/*.parquet"
-
-
-def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture
@@ -40,20 +34,36 @@ def older_file(store):
 
 
 def test_the_sql(cli):
-    assert [cli.json("query", sql) for sql in examples("sql")] == [
+    assert [cli.json("query", sql) for sql in examples("reading-results.md", "sql")] == [
         [{"kind": "thermal_throttling", "findings": 2, "lost_gpu_hours": 0.5}],
         [{"node": "n1", "gpu": 0, "loss_pct": 20, "peak_c": 87}],
         [{"id": "open", "kind": "thermal_throttling", "node": "n1", "temperature_c": "87.04"}],
     ]
 
 
-@pytest.mark.parametrize("code", examples("python"), ids=["gpulens", "duckdb", "polars", "pandas"])
-def test_the_python(older_file, code):
+def test_the_python(older_file):
     names = {}
-    exec(code, names)
-    power, still_open = pl.DataFrame(names["power"]), pl.DataFrame(names["still_open"])
+    exec(*examples("reading-results.md", "python"), names)
+    power, still_open = names["power"], names["still_open"]
     assert power.sort("ts")["power_w"].to_list() == [None, 300]
     assert still_open["id"].to_list() == ["open"]
+
+
+@pytest.mark.parametrize(
+    "code", examples("data-science.md", "python")[:3], ids=["duckdb", "polars", "pandas"]
+)
+def test_the_set_ups_read_across_revisions_and_added_columns(older_file, code):
+    for name in ("jobs", "events", "cgroup_samples"):
+        commit(Store.open("gpulens-store"), **{name: table(name, [{"ts": at(0), "start": at(0)}])})
+    names = {}
+    exec(code, names)
+    read = names.get("read") or names["db"].table
+    rows, findings = (
+        pl.DataFrame(each.collect() if isinstance(each, pl.LazyFrame) else each)
+        for each in map(read, ("features", "findings"))
+    )
+    assert rows.sort("ts")["power_w"].to_list() == [None, 300]
+    assert findings.sort("id").select("id", "end").rows() == [("open", None), ("over", at(700))]
 
 
 def test_plain_reads_are_enough_for_one_release(store):
