@@ -81,8 +81,7 @@ def when(
     rule_notes = asking.check_rules(site, snapshot)
     requests = asking.requests_of(flags, snapshot, site, default_s) if described else []
     outlook = Outlook(snapshot, site, default_s)
-    asking.suppose(outlook, snapshot, drain, resume, cancel)
-    notes = [*outlook.notes, *rule_notes]
+    notes = [*outlook.notes, *rule_notes, *asking.suppose(outlook, snapshot, drain, resume, cancel)]
     request = asking.soonest(outlook, requests) if requests else None
     if request:
         fits_now_s = asking.longest_now_s(outlook, request)

@@ -114,7 +114,8 @@ def test_the_answer_in_words(store):
         "1 node out of service",
     ):
         assert words in told
-    listed = text(store, "--queue")
+    listed = text(store, "--queue --resume gpu03 --cancel 2")
+    assert "gpu03 came back and 2 ended now" in listed
     assert "**bold**" in listed
     assert "\x1b" not in listed
 
@@ -202,6 +203,9 @@ def test_rules_as_people_type_them(tmp_path):
     typed = 'end = "2026-03-03 01:00+01:00"\nnodes = ["n1, n2 "]\nusers = "a, b"\nstart = 2026-03-02'
     one, other = (rules_of(tmp_path, f'[[reservation]]\nname = "r"\n{each}') for each in (clean, typed))
     assert one == other
+    assert rules_of(tmp_path, MANUAL.replace("8\n", '"8"\n').replace('"week"', '" Week"')) == rules_of(
+        tmp_path, MANUAL
+    )
     assert one.reservations[0].periods == ((12 * HOUR, 36 * HOUR),)
 
 
@@ -217,6 +221,7 @@ def test_rules_as_people_type_them(tmp_path):
         ("gpus = 1\nend = 9999-12-31", "needs a date"),
         ("gpus = 1\nstart = 2026-03-02\nend = 2026-03-01", "must end after"),
         ('gpus = 1\nstart = 2026-03-01\nend = 2026-03-03\nevery = "day"', "before the next start"),
+        ('gpus = 1\nevery = "month"', "day, weekday or week"),
         ("gpus = ", "not valid TOML"),
     ],
 )

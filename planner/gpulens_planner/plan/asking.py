@@ -49,12 +49,13 @@ def requests_of(flags: Flags, snapshot: Snapshot, rules: Rules, default_s: float
     if flags.gpus is not None and flags.gres is not None:
         raise UserError("Give --gpus or --gres, not both.")
     (gpus, model), (gpus_each, model_each) = _gpus("--gpus", flags.gpus), _gpus("--gres", flags.gres)
-    if (memory := memory_bytes(flags.mem or "1", 2**20)) in (None, 0):
+    memory = None if flags.mem is None else memory_bytes(flags.mem, 2**20)
+    if flags.mem is not None and not memory:
         raise UserError(f"--mem takes a size over 0, such as 64G or 500M, not {flags.mem!r}.")
     among = _among(cluster, flags.partition and ",".join(_listed(flags.partition)), model or model_each)
     cpus = flags.cpus_per_task or 1
     total = resources(gpus, cpus * (flags.ntasks or 0), 0)
-    each = resources(gpus_each, 0 if flags.ntasks else cpus, memory if flags.mem else 0)
+    each = resources(gpus_each, 0 if flags.ntasks else cpus, memory)
     # Neither a task nor a GPU can be split between nodes.
     most = flags.nodes or flags.ntasks or gpus or 1
     spreads = cluster.spreads(total, each, among, range(flags.nodes or 1, most + 1), cpus)
@@ -86,6 +87,8 @@ def time_limit_s(flag: str, text: str) -> float:
 
 def check_rules(rules: Rules, snapshot: Snapshot) -> list[str]:
     """A misspelt name would make a rule do nothing. A node's is refused, and an owner's is noted."""
+    if rules == Rules():
+        return ["There are no reservations, limits or licences (--rules)."]
     for reservation in rules.reservations:
         _known(f"The reservation {reservation.name!r}", reservation.nodes or (), snapshot.cluster)
     seen = (owners_of(row["user"], row["account"] or row["namespace"]) for row in snapshot.jobs)
@@ -96,7 +99,8 @@ def check_rules(rules: Rules, snapshot: Snapshot) -> list[str]:
 
 def suppose(
     outlook: Outlook, snapshot: Snapshot, drain: str | None, resume: str | None, cancel: str | None
-) -> None:
+) -> list[str]:
+    """Makes it so in the plan, and returns a note if anything was supposed."""
     for flag, text in {"--resume": resume, "--drain": drain}.items():
         for node in _known(flag, node_names(text or ""), snapshot.cluster):
             outlook.plan.set_out(node, flag == "--drain")
@@ -108,6 +112,9 @@ def suppose(
     for job in gone:
         outlook.plan.remove(job)
     outlook.waiting = [job for job in outlook.waiting if job not in gone]
+    events = {"went out": drain, "came back": resume, "ended now": cancel}
+    supposed = [f"{names} {event}" for event, names in events.items() if names]
+    return [f"Then, as you asked, {' and '.join(supposed)}."] if supposed else []
 
 
 def waiting_as(outlook: Outlook, name: str) -> list[Job]:

@@ -33,7 +33,7 @@ class Plan(Generic[Key]):
         nodes: Mapping[str, Resources],
         reservations: Sequence[Reservation] = (),
         limits: Sequence[Limit] = (),
-        now_s: float = 0,
+        now_s: float = 0.0,
     ) -> None:
         self.now_s = now_s
         self._room = Room(nodes, reservations, limits)

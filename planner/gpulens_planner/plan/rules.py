@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
@@ -19,20 +19,22 @@ from gpulens_planner.plan.model import THOUSANDTHS, Limit, Periods, Reservation,
 from gpulens_producers.slurm.notation import parse_amount, parse_hostlist
 
 HORIZON_S = 366 * 86_400
+_REPEATS = {"day": timedelta(1), "weekday": timedelta(1), "week": timedelta(7)}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _FEW = msgspec.Meta(max_length=200)
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+_Name = Annotated[str, msgspec.Meta(min_length=1)]
 _Names = str | list[str]
 
 
 class _Timed(Section, frozen=True):
-    name: str
+    name: _Name
     users: _Names = ""
     accounts: _Names = ""
     start: Any = None  # TOML has dates and times of its own, and people quote them too
     end: Any = None
-    every: Literal["day", "weekday", "week"] | None = None
+    every: str = ""
 
 
 class _Reservation(_Timed, frozen=True):
@@ -47,7 +49,7 @@ class _Limit(_Timed, frozen=True):
 
 
 class _Licence(Section, frozen=True):
-    name: str
+    name: _Name
     count: _Count
     job_names: _Names = ""
 
@@ -97,7 +99,7 @@ def memory_bytes(text: str, bare_unit: int = 0) -> int | None:
 def read_rules(path: Path, origin: datetime | None, until_s: float = 0) -> Rules:
     """With times in seconds since `origin`. What repeats is laid out to a year after `until_s`."""
     try:
-        file = msgspec.convert(read_toml(path), _File)
+        file = msgspec.convert(read_toml(path), _File, strict=False)
         if file.timezone not in available_timezones():
             raise ValueError(f"timezone takes a name such as Europe/Berlin, not {file.timezone!r}")
         calendar = _Calendar(ZoneInfo(file.timezone), (origin or _EPOCH).timestamp(), until_s + HORIZON_S)
@@ -124,9 +126,10 @@ class _Calendar:
         start, end = (self._moment(rule.name, value) for value in (rule.start, rule.end))
         if start and end and end <= start:
             raise ValueError(f"{rule.name!r} must end after it starts")
-        if not rule.every:
+        if not (every := rule.every.strip().lower()):
             return ((self._seconds(start) if start else -math.inf, self._seconds(end) if end else math.inf),)
-        step = timedelta(days=7 if rule.every == "week" else 1)
+        if not (step := _REPEATS.get(every)):
+            raise ValueError(f"{rule.name!r} can repeat every day, weekday or week, not {rule.every!r}")
         if not (start and end and end - start <= step):
             raise ValueError(f"{rule.name!r} repeats, so it needs a start, and an end before the next start")
         past = max(int(-self._seconds(end) / step.total_seconds()), 0)
@@ -136,7 +139,7 @@ class _Calendar:
         periods = [
             (self._seconds(start + shift), self._seconds(end + shift))
             for shift in shifts
-            if rule.every != "weekday" or (start + shift).weekday() < 5
+            if every != "weekday" or (start + shift).weekday() < 5
         ]
         # It goes on repeating, so a job that fits no gap must not find room beyond the last.
         return (*periods, (periods[-1][1] if periods else self._seconds(start), math.inf))
