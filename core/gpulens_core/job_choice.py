@@ -36,16 +36,20 @@ def filtered(
     return runs.filter(*wanted) if wanted else runs
 
 
-def named(runs: pl.DataFrame, name: str) -> pl.DataFrame:
-    """The runs that go by the name, in its most exact sense that any does."""
-    senses = (
+def senses_of(name: str) -> tuple[pl.Expr, ...]:
+    """The ways in which a run can go by the name, from the most exact."""
+    return (
         (pl.col("id") == name) | (pl.col("run_id") == name),
         pl.col("job_id") == name,
         pl.col("run_id").str.starts_with(f"slurm-{name}-"),  # JobIDRaw, as in SLURM_JOB_ID
         pl.col("job_id").str.starts_with(f"{name}_") | pl.col("job_id").str.starts_with(f"{name}+"),
         (pl.col("job") == name) | pl.col("job_id").str.ends_with(f"/{name}"),
     )
-    found = next((rows for sense in senses if (rows := runs.filter(sense)).height), None)
+
+
+def named(runs: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The runs that go by the name, in its most exact sense that any does."""
+    found = next((rows for sense in senses_of(name) if (rows := runs.filter(sense)).height), None)
     if found is None:
         raise UserError(f"No job in the store has the id or name {name!r}. `gpulens jobs` lists them.")
     # The latest run that has started has more to show than one that waits.

@@ -1,7 +1,6 @@
 """Charts as Vega-Lite, which the page draws in the browser and the report turns into SVG."""
 
 from datetime import UTC, tzinfo
-from typing import Any
 
 import polars as pl
 
@@ -14,7 +13,7 @@ NO_CHARTS = "No chart: nothing that bears on this was measured there at the time
 _COLOURS = (drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PINK, drawing.SKY)
 _LIMIT_COLOURS = ("#b08968", drawing.PINK)
 _PLOT_HEIGHT_PX = 100
-_LEGEND = {
+LEGEND = {
     "title": None,
     "orient": "none",
     "direction": "horizontal",
@@ -22,8 +21,6 @@ _LEGEND = {
     "legendY": -21,
     "padding": 0,
     "labelFontSize": 12,
-    "symbolType": "stroke",
-    "symbolOpacity": 1,
 }
 # These axes need not start at zero, but must not blow a degree's noise up to the chart's full height.
 _LEAST_RANGE = {"°C": 20, "MHz": 300}
@@ -46,17 +43,21 @@ def caption(figure: Figure, zone: tzinfo = UTC) -> str:
 
 
 def chart_spec(chart: Chart, figure: Figure, zone: tzinfo = UTC, *, hover: bool, gutter_px: int = 44) -> Spec:
-    """Charts with one `gutter_px`, the room left of the plot, have their time axes in line."""
+    """Charts with one `gutter_px`, the room left of the plot, have their time axes in line.
+
+    With `hover` it is for Streamlit, which takes frames as they are. Without, it is plain JSON.
+    """
     unit, _ = chart.panel.unit
     lines: Spec = {
         "encoding": {"color": _colours(chart), "detail": {"field": "stretch"}},
-        "layer": _marks(chart, _value_axis(chart, unit, gutter_px)) + ([_hover(unit)] if hover else []),
+        "layer": _marks(chart, _value_axis(chart, unit, gutter_px)),
     }
-    return framed(f"{chart.panel.title} ({unit})", _PLOT_HEIGHT_PX) | {
-        "data": {"values": _values(chart, zone)},
+    spec = framed(f"{chart.panel.title} ({unit})", _PLOT_HEIGHT_PX) | {
+        "data": {"values": _values(chart) if hover else _values(chart).to_dicts()},
         "encoding": {"x": drawing.time_axis(figure.span, zone)},
         "layer": [*_shade(figure), lines],
     }
+    return _with_tooltips(spec, chart, zone) if hover else spec
 
 
 def framed(title: str, height_px: int) -> Spec:
@@ -69,19 +70,14 @@ def framed(title: str, height_px: int) -> Spec:
     }
 
 
-def _values(chart: Chart, zone: tzinfo) -> list[dict[str, Any]]:
+def _values(chart: Chart) -> pl.DataFrame:
     """The peers come first, to lie behind."""
     own = pl.col("series").is_in(list(chart.panel.labels.values()))
-    return (
-        chart.points.sort(own, maintain_order=True)
-        .with_columns(
-            pl.col("ts").dt.epoch("ms"),
-            pl.col("mean", "low", "high").round_sig_figs(5),
-            time=drawing.time_text(zone),
-            limit=pl.col("series").is_in(list(chart.panel.limits.values())),
-            alone=pl.len().over("series", "stretch") == 1,
-        )
-        .to_dicts()
+    return chart.points.sort(own, maintain_order=True).with_columns(
+        pl.col("ts").dt.epoch("ms"),
+        pl.col("mean", "low", "high").round_sig_figs(5),
+        limit=pl.col("series").is_in(list(chart.panel.limits.values())),
+        alone=pl.len().over("series", "stretch") == 1,
     )
 
 
@@ -94,7 +90,7 @@ def _colours(chart: Chart) -> Spec:
         "field": "series",
         "type": "nominal",
         "scale": {"domain": shown, "range": [colours.get(label, drawing.GREY) for label in shown]},
-        "legend": _LEGEND,
+        "legend": LEGEND | {"symbolType": "stroke", "symbolOpacity": 1},
     }
 
 
@@ -120,7 +116,7 @@ def _value_axis(chart: Chart, unit: str, gutter_px: int) -> Spec:
 def _marks(chart: Chart, value: Spec) -> list[Spec]:
     extent = {"y": value | {"field": "low"}, "y2": {"field": "high"}}
     marks = [
-        _layer("!datum.limit", {"type": "area", "opacity": 0.2}, extent),
+        _layer("!datum.limit", {"type": "area", "opacity": 0.16}, extent),
         _layer("!datum.limit", {"type": "line", "strokeWidth": 1.5}, {"y": value}),
     ]
     if chart.panel.limits:
@@ -138,29 +134,34 @@ def _layer(condition: str, mark: Spec, encoding: Spec) -> Spec:
     return {"transform": [{"filter": condition}], "mark": mark | {"aria": False}, "encoding": encoding}
 
 
-def _hover(unit: str) -> Spec:
-    names = {"mean": "Mean", "low": "Lowest", "high": "Highest"}
-    return {
-        "params": [
-            {
-                "name": "hovered",
-                "select": {"type": "point", "on": "pointerover", "clear": "pointerout", "nearest": True},
-            }
-        ],
-        "mark": {"type": "circle", "size": 50, "aria": False},
+def _with_tooltips(spec: Spec, chart: Chart, zone: tzinfo) -> Spec:
+    """An unseen strip for each step tells every series. A mark for each point would be slow to draw."""
+    mean, low, high = (
+        pl.col(name).round_sig_figs(4).cast(pl.String).str.strip_suffix(".0")
+        for name in ("mean", "low", "high")
+    )
+    words = pl.when(low == high).then(mean).otherwise(pl.format("{} ({} to {})", mean, low, high))
+    wide = chart.points.select("ts", "series", words=words).pivot("series", index="ts").sort("ts")
+    at_ms = pl.col("ts").dt.epoch("ms")
+    half_ms = at_ms.diff().median().fill_null(10_000) / 2
+    strips = wide.fill_null("unknown").with_columns(
+        ts=at_ms - half_ms, end=at_ms + half_ms, Time=drawing.time_text(zone)
+    )
+    pointed = {"type": "point", "on": "pointerover", "clear": "pointerout"}
+    layer = {
+        "data": {"name": "strips"},
+        "params": [{"name": "hovered", "select": pointed}],
+        "mark": {"type": "rect", "color": drawing.GREY, "aria": False, "clip": True},
         "encoding": {
-            "y": {"field": "mean", "type": "quantitative"},
-            "opacity": {"condition": {"param": "hovered", "empty": False, "value": 1}, "value": 0},
+            "x2": {"field": "end"},
+            "opacity": {"condition": {"param": "hovered", "empty": False, "value": 0.4}, "value": 0},
+            # To Vega, an apostrophe in a field's name opens a quotation.
             "tooltip": [
-                {"field": "time", "title": "Time"},
-                {"field": "series", "title": "Series"},
-                *(
-                    {"field": field, "title": f"{name} ({unit})", "format": ",.4~r"}
-                    for field, name in names.items()
-                ),
+                {"field": name.replace("'", "\\'"), "title": name} for name in ("Time", *wide.columns[1:])
             ],
         },
     }
+    return spec | {"datasets": {"strips": strips}, "layer": [*spec["layer"], layer]}
 
 
 def _shade(figure: Figure) -> list[Spec]:

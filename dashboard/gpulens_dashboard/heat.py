@@ -5,25 +5,22 @@ from datetime import tzinfo
 import polars as pl
 
 from gpulens_dashboard import drawing
-from gpulens_dashboard.charts import framed
+from gpulens_dashboard.charts import LEGEND, framed
 from gpulens_dashboard.drawing import Spec
 from gpulens_dashboard.ranks import Measure
 from gpulens_dashboard.series import Span
 
 _ROW_PX = 16
 _KEPT = {"mean": "mean", "max": "highest", "min": "lowest"}
-# Over a narrower range, noise would look like trouble.
-_LEAST_RANGE = {"%": 100, "W": 100, "°C": 20, "MHz": 300}
 _TONES = {"critical": drawing.RED, "warning": drawing.ORANGE, "info": drawing.SKY, "event": drawing.GREY}
 
 
 def heat_spec(cells: pl.DataFrame, measure: Measure, span: Span, zone: tzinfo, gutter_px: int) -> Spec:
     """Of `ranks.cells`."""
     low, high = cells.select(low=pl.min("value"), high=pl.max("value")).row(0)
-    low = max(0, min(low, high - _LEAST_RANGE[measure.unit]))
-    scale = {"scheme": drawing.SEQUENTIAL, "domain": [low, max(high, low + _LEAST_RANGE[measure.unit])]}
-    legend = {"title": None, "orient": "none", "direction": "horizontal", "legendX": 300, "legendY": -32}
-    legend |= {"gradientLength": 180, "gradientThickness": 8, "labelFontSize": 11, "tickCount": 5}
+    low = max(0, min(low, high - measure.span))
+    scale = {"scheme": drawing.SEQUENTIAL, "domain": [low, max(high, low + measure.span)]}
+    legend = LEGEND | {"legendY": -30, "gradientLength": 180, "gradientThickness": 8, "tickCount": 5}
     names = {"value": _KEPT[measure.keep].capitalize(), "low": "Lowest", "high": "Highest"}
     figures = {title: field for field, title in names.items()}
     return _lanes(
@@ -38,9 +35,8 @@ def heat_spec(cells: pl.DataFrame, measure: Measure, span: Span, zone: tzinfo, g
 def happenings_spec(bars: pl.DataFrame, span: Span, zone: tzinfo, gutter_px: int) -> Spec:
     """Of `history.happenings`."""
     shown = [tone for tone in _TONES if tone in bars["tone"]]
-    legend = {"title": None, "orient": "none", "direction": "horizontal", "legendX": 300, "legendY": -21}
     scale = {"domain": shown, "range": [_TONES[tone] for tone in shown]}
-    colour = {"field": "tone", "type": "nominal", "scale": scale, "legend": legend | {"labelFontSize": 12}}
+    colour = {"field": "tone", "type": "nominal", "scale": scale, "legend": LEGEND}
     # A moment needs some width to be seen.
     wide = bars.with_columns(end=pl.max_horizontal("end", pl.col("ts") + (span[1] - span[0]) / 300))
     return _lanes(
@@ -56,9 +52,7 @@ def _lanes(
     labels = {"minExtent": gutter_px, "maxExtent": gutter_px, "labelLimit": gutter_px - 6, "labelPadding": 4}
     # Cut short, a long name must keep its end, which tells it from its neighbours.
     labels |= {"labelExpr": "truncate(datum.value, 22, 'left')", "labelFontSize": 11, "labelOverlap": False}
-    values = rows.with_columns(
-        pl.col("ts", "end").clip(*span).dt.epoch("ms"), time=drawing.time_text(zone)
-    ).to_dicts()
+    values = rows.with_columns(pl.col("ts", "end").clip(*span).dt.epoch("ms"), time=drawing.time_text(zone))
     return framed(title, _ROW_PX * len(names)) | {
         "data": {"values": values},
         "mark": {"type": "rect", "aria": False, "xOffset": -0.3, "x2Offset": 0.3},  # or seams would show
@@ -70,7 +64,7 @@ def _lanes(
                 "type": "nominal",
                 "title": None,
                 "scale": {"domain": names, "paddingInner": 0.1},
-                "axis": labels | {"grid": False, "ticks": False},
+                "axis": labels | {"grid": False, "ticks": False, "labelFlush": False},
             },
             "color": colour,
             "tooltip": [{"field": "name", "title": "Row"}, {"field": "time", "title": "Time"}, *tooltip],

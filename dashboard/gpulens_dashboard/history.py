@@ -2,20 +2,21 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import polars as pl
 
 from gpulens_core.hourly import HOURLY
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import files_between, reading, scan_files
-from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard.panels import Panel, columns_of
 from gpulens_dashboard.peers import GPU
 from gpulens_dashboard.ranks import MEASURES
 from gpulens_dashboard.series import Span
 
-MOST_GPU_TIME = timedelta(hours=1536)  # 550,000 windows of 10 s, which a page reads within a second or so
+MOST_GPU_TIME = timedelta(hours=768)  # 276,000 windows of 10 s, to be read within a second
 MOST_EVENTS = 500
+GPUS_IN_A_NODE = 8  # only to reckon how much there is to read
 
 
 def between(store: Store, table: str, since: datetime, until: datetime) -> pl.LazyFrame:
@@ -27,14 +28,36 @@ def most_in_detail(gpus: int, longest: timedelta = timedelta(days=1)) -> timedel
     return min(longest, MOST_GPU_TIME / max(gpus, 1))
 
 
-def measured(store: Store, table: str, wanted: pl.Expr, span: Span, panels: Sequence[Panel]) -> pl.DataFrame:
-    """Rows of `features` or `gpu_hourly`, with all that the panels and the ranks need, if only as nulls."""
-    columns = columns_of(panels) | MEASURES.keys()
-    values = (pl.col(name) if name in SCHEMAS[table] else pl.lit(None).alias(name) for name in columns)
-    since = span[0].replace(minute=0, second=0, microsecond=0) if table == HOURLY else span[0]
+class History(NamedTuple):
+    """`rows` of `features` cover `part`, the end of `span`. If that is not all, `hours` cover the whole."""
+
+    span: Span
+    part: Span
+    panels: Sequence[Panel]
+    rows: pl.DataFrame
+    hours: pl.DataFrame
+
+
+def history_of(store: Store, wanted: pl.Expr, gpus: int, span: Span, panels: Sequence[Panel]) -> History:
+    """`gpus` is about how many are wanted, and decides how much time can be read in full."""
+    since, until = span
+    part = (max(since, until - most_in_detail(gpus)), until)
     with reading(store):
-        rows = between(store, table, since, span[1]).filter(wanted)
-        return rows.select("ts", "cluster", *GPU, *(value.cast(pl.Float32) for value in values)).collect()
+        rows = _measured(between(store, "features", *part).filter(wanted), columns_of(panels))
+        if part == span:
+            return History(span, part, panels, rows, rows.clear())
+        hours = between(store, HOURLY, since.replace(minute=0, second=0, microsecond=0), until)
+        return History(span, part, panels, rows, _measured(hours.filter(wanted), set()))
+
+
+def _measured(rows: pl.LazyFrame, columns: set[str]) -> pl.DataFrame:
+    """With every measure of the ranks, if only as nulls."""
+    known = rows.collect_schema()
+    values = (
+        pl.col(name) if name in known else pl.lit(None).alias(name) for name in columns | MEASURES.keys()
+    )
+    labels = ("ts", "cluster", *GPU, "gpu_model", "simulated")
+    return rows.select(*labels, *(value.cast(pl.Float32) for value in values)).collect()
 
 
 def events_of(store: Store, wanted: pl.Expr, span: Span) -> pl.DataFrame:

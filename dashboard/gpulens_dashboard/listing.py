@@ -18,7 +18,7 @@ _MOST_LINKED = 12
 def searched(rows: pl.DataFrame, columns: Sequence[str], hint: str) -> pl.DataFrame:
     """The rows that have every word typed, in any case, in one of the columns."""
     look = {"placeholder": hint, "icon": ":material/search:", "label_visibility": "collapsed", "width": 420}
-    words = st.text_input("Search", key="search", **look).lower().split()
+    words = st.text_input("Search", key=f"search-{hint}", **look).lower().split()
     if not words:
         return rows
     texts = (pl.col(name).list.join(" ") if rows.schema[name] == pl.List else name for name in columns)
@@ -26,12 +26,12 @@ def searched(rows: pl.DataFrame, columns: Sequence[str], hint: str) -> pl.DataFr
     return rows.filter(whole.str.contains(word, literal=True) for word in words)
 
 
-def show_some(rows: pl.DataFrame, html_of: Callable[[pl.DataFrame], str]) -> None:
-    listed = st.session_state.get("listed", _AT_A_TIME)
+def show_some(rows: pl.DataFrame, html_of: Callable[[pl.DataFrame], str], key: str) -> None:
+    listed = st.session_state.get(key, _AT_A_TIME)
     if rows.height:
         ui.html(html_of(rows.head(listed)))
     if rows.height > listed:
-        more = {"listed": listed + _AT_A_TIME}
+        more = {key: listed + _AT_A_TIME}
         st.button(
             f"Show more ({rows.height - listed:,} left)",
             "more",
@@ -53,11 +53,18 @@ def run_links(view: View, title: str, runs: pl.DataFrame, none: str) -> str:
 
 
 def node_links(view: View, cluster: str, nodes: list[str], since: datetime, until: datetime | None) -> str:
-    """They lead to that time, unless the chosen period has all of it."""
-    covered = view.span[0] <= since and min(until or view.present, view.present) <= view.span[1]
-    time = {} if covered else {"since": since, "until": until}
-    links = [markup.link(node, view.node_link(cluster, node, **time)) for node in nodes[:_MOST_LINKED]]
+    links = [
+        markup.link(node, node_address(view, cluster, node, since, until)) for node in nodes[:_MOST_LINKED]
+    ]
     return markup.section("Nodes", _share(len(nodes))) + ", ".join(links) if links else ""
+
+
+def node_address(view: View, cluster: str, node: str, since: datetime, until: datetime | None) -> str:
+    """It leads to that time, unless the chosen period has all of it. What goes on is left open-ended."""
+    until = until if until and until < view.present else None
+    if view.span[0] <= since and (until or view.present) <= view.span[1]:
+        return view.node_link(cluster, node)
+    return view.node_link(cluster, node, since=since, until=until)
 
 
 def _share(count: int) -> str:

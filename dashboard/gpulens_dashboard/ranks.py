@@ -19,21 +19,23 @@ class Measure(NamedTuple):
     title: str
     unit: str
     keep: Literal["mean", "max", "min"]
+    span: float  # a difference that matters: over a narrower scale, noise would look like trouble
 
 
 MEASURES = {
-    "utilization_pct": Measure("Utilization", "%", "mean"),
-    "sm_active_pct": Measure("SM active", "%", "mean"),
-    "power_w": Measure("Power", "W", "mean"),
-    "temperature_max_c": Measure("Temperature", "°C", "max"),
-    "loaded_clock_mhz": Measure("Clock under load", "MHz", "min"),
-    "memory_used_pct": Measure("Memory", "%", "max"),
+    "utilization_pct": Measure("Utilization", "%", "mean", 100),
+    "sm_active_pct": Measure("SM active", "%", "mean", 100),
+    "power_w": Measure("Power", "W", "mean", 200),
+    "temperature_max_c": Measure("Temperature", "°C", "max", 30),
+    "loaded_clock_mhz": Measure("Clock under load", "MHz", "min", 300),
+    "memory_used_pct": Measure("Memory", "%", "max", 100),
 }
-_NAME = pl.format("{}, GPU {}", "node", pl.col("gpu").cast(pl.String).fill_null("?"))
+_INDEX = pl.format("GPU {}", pl.col("gpu").cast(pl.String).fill_null("?"))
+_NAME = pl.when(pl.col("node").n_unique() > 1).then(pl.format("{}, {}", "node", _INDEX)).otherwise(_INDEX)
 
 
-def ranks(rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    """A row per GPU, with its `name` and its measures, from the furthest off the median in `column`."""
+def ranks(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row per GPU, with its `name` and its measures."""
     peaks = [name for name, measure in MEASURES.items() if measure.keep == "max"]
     # MIG slices share their card's index, and so does a card with the one that it replaced.
     told_apart = pl.when(pl.len().over("node", "gpu") > 1).then(" " + pl.col("gpu_uuid").str.tail(6))
@@ -42,8 +44,21 @@ def ranks(rows: pl.DataFrame, column: str) -> pl.DataFrame:
         .group_by(GPU)
         .agg(pl.col(name).max() if name in peaks else pl.col(name).mean() for name in MEASURES)
         .with_columns(name=_NAME + told_apart.fill_null(""))
-        .sort(-(pl.col(column) - pl.col(column).median()).abs(), *GPU, nulls_last=True)
     )
+
+
+def oddest_first(gpus: pl.DataFrame, column: str) -> pl.DataFrame:
+    return gpus.sort(-_off_median(column), *GPU, nulls_last=True)
+
+
+def most_telling(gpus: pl.DataFrame, columns: list[str]) -> str:
+    """The measure in which some GPU stands out most. Ranks that wait for a slow one all look busy."""
+    odd = gpus.select(_off_median(name).max() / MEASURES[name].span for name in columns).row(0, named=True)
+    return max(columns, key=lambda name: odd[name] or 0)
+
+
+def _off_median(column: str) -> pl.Expr:
+    return (pl.col(column) - pl.col(column).median()).abs()
 
 
 def cells(rows: pl.DataFrame, gpus: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -51,6 +66,7 @@ def cells(rows: pl.DataFrame, gpus: pl.DataFrame, column: str) -> pl.DataFrame:
 
     Of more than MOST_ROWS, the oddest get a row each, and the rest share the last. No data, no cell.
     """
+    gpus = oddest_first(gpus, column)
     single = gpus.sort(GPU) if gpus.height <= MOST_ROWS else gpus.head(MOST_ROWS - 1)
     rest = gpus.slice(single.height).with_columns(name=pl.lit(f"The other {gpus.height - single.height:,}"))
     named = pl.concat([single, rest]).select(*GPU, "name").with_row_index("row")

@@ -1,34 +1,21 @@
 """What the pages of an incident, a node and a job draw alike."""
 
-from collections.abc import Sequence
 from datetime import tzinfo
-from typing import NamedTuple
 
 import polars as pl
 import streamlit as st
 
-from gpulens_core.hourly import HOURLY
 from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, ranks, ui
 from gpulens_dashboard.charts import NO_CHARTS, caption, chart_spec
 from gpulens_dashboard.heat import happenings_spec, heat_spec
-from gpulens_dashboard.panels import Panel
+from gpulens_dashboard.history import History
+from gpulens_dashboard.listing import node_address
 from gpulens_dashboard.series import Figure, Span, draw
 from gpulens_dashboard.view import View
 
 _GUTTER_PX = 130
 _MOST_LISTED = 8
-
-
-class Subject(NamedTuple):
-    """A node or a job. `rows` picks its measurements, and `address` is its page's parameters."""
-
-    rows: pl.Expr
-    gpus: int
-    panels: Sequence[Panel]
-    findings: pl.DataFrame
-    events: pl.DataFrame
-    address: dict[str, str]
 
 
 def show_figure(figure: Figure | None, zone: tzinfo, key: str, gutter_px: int = 44) -> None:
@@ -42,74 +29,76 @@ def show_figure(figure: Figure | None, zone: tzinfo, key: str, gutter_px: int = 
             ui.chart(spec, spec["title"]["text"], f"{key}-{chart.panel.title}")
 
 
-def show_history(view: View, subject: Subject, span: Span) -> None:
-    """Its GPUs side by side, then every layer. A long span is drawn by the hour, and its end in full."""
-    longest = history.most_in_detail(subject.gpus)
-    part = (max(span[0], span[1] - longest), span[1])
-    rows = history.measured(view.store, "features", subject.rows, part, subject.panels)
-    hours = rows.clear()
-    if part != span:
-        hours = history.measured(view.store, HOURLY, subject.rows, span, subject.panels)
-    known = [name for name in ranks.MEASURES if rows[name].count() or hours[name].count()]
-    column = None
-    if known:
-        ui.html(markup.section("GPUs side by side"))
-        titles = {name: measure.title for name, measure in ranks.MEASURES.items()}
-        look = {"horizontal": True, "label_visibility": "collapsed", "key": "measure"}
-        column = st.radio("Measure", known, format_func=titles.__getitem__, **look)
+def show_history(
+    view: View, past: History, findings: pl.DataFrame, events: pl.DataFrame, **page: str
+) -> None:
+    """A node's or a job's GPUs side by side, then every layer. `page` is the parameters of its address."""
+    rows, hours, (since, until) = past.rows, past.hours, past.span
+    gpus = ranks.ranks(rows)
+    column = _chosen_measure(past, gpus, f"measure-{page}")
     if column and hours[column].count():
         ui.html(markup.aside("The whole period, by the hour. This lags by up to three hours."))
-        whole = (max(span[0], hours.select(pl.min("ts")).item()), span[1])
-        _heat_map(view, hours, column, whole, "hours")
-    if part != span:
-        earlier = view.link(**subject.address, since=span[0], until=part[0])
-        words = f"In detail, the last {duration(longest.total_seconds())} of the period."
+        whole = (max(since, hours.select(pl.min("ts")).item()), until)
+        _heat_map(view, hours, ranks.ranks(hours), column, whole, "hours")
+    if past.part != past.span:
+        earlier = view.link(**page, since=since, until=past.part[0])
+        words = f"In detail, the last {duration((until - past.part[0]).total_seconds())} of the period."
         ui.html(f"<p>{markup.text(words)} {markup.link('Earlier', earlier)}</p>")
-    figure = draw(rows.lazy(), subject.panels)
+    figure = draw(rows.lazy(), past.panels)
     if figure is None:
         ui.html(markup.aside("Nothing was measured on it in this time."))
         return
     # The axis keeps the period's end, so that a silence up to now shows.
-    figure = figure._replace(span=(figure.span[0], max(figure.span[1], part[1])))
+    figure = figure._replace(span=(figure.span[0], max(figure.span[1], until)))
     if column and rows[column].count():
-        _ranks_table(view, rows, _heat_map(view, rows, column, figure.span, "windows"), column)
+        _heat_map(view, rows, gpus, column, figure.span, "windows")
+        if gpus.height > 1:
+            ui.html(_ranks_table(view, rows["cluster"][0], ranks.oddest_first(gpus, column), figure.span))
     ui.html(markup.section("GPU, host, storage and network"))
-    if (bars := history.happenings(subject.findings, subject.events, figure.span)).height:
+    if (bars := history.happenings(findings, events, figure.span)).height:
         ui.chart(
             happenings_spec(bars, figure.span, view.zone, _GUTTER_PX), "Findings and events", "happenings"
         )
     show_figure(figure, view.zone, "layers", _GUTTER_PX)
 
 
-def _heat_map(view: View, rows: pl.DataFrame, column: str, span: Span, key: str) -> pl.DataFrame:
-    gpus = ranks.ranks(rows, column)
+def _chosen_measure(past: History, gpus: pl.DataFrame, key: str) -> str | None:
+    known = [name for name in ranks.MEASURES if gpus[name].count() or past.hours[name].count()]
+    if not known:
+        return None
+    titles = {name: measure.title for name, measure in ranks.MEASURES.items()}
+    first = known.index(ranks.most_telling(gpus, known))
+    with st.container(gap="xsmall"):
+        ui.html(markup.section("GPUs side by side"))
+        return st.radio(
+            "Measure", known, first, titles.__getitem__, key, horizontal=True, label_visibility="collapsed"
+        )
+
+
+def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span, key: str) -> None:
     spec = heat_spec(ranks.cells(rows, gpus, column), ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
     ui.chart(spec, f"{spec['title']['text']} of each GPU over time", f"heat-{key}")
     if gpus.height > ranks.MOST_ROWS:
         ui.html(
-            markup.aside(f"Of {gpus.height:,} GPUs, those furthest from the median have rows, oddest first.")
+            markup.aside(f"Of {gpus.height:,} GPUs, the furthest from the median have rows, oddest first.")
         )
-    return gpus
 
 
-def _ranks_table(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str) -> None:
-    if gpus.height < 2:
-        return
+def _ranks_table(view: View, cluster: str, gpus: pl.DataFrame, span: Span) -> str:
     headers = {
-        name: f"{'Peak ' + title.lower() if keep == 'max' else title}, {unit}"
-        for name, (title, unit, keep) in ranks.MEASURES.items()
+        name: f"{'Peak ' + measure.title.lower() if measure.keep == 'max' else measure.title}, {measure.unit}"
+        for name, measure in ranks.MEASURES.items()
         if gpus[name].count()
     }
-    listed = gpus.head(_MOST_LISTED)
-    several_nodes = gpus["node"].n_unique() > 1
-    links = [view.node_link(rows["cluster"][0], node) if several_nodes else None for node in listed["node"]]
-    median = gpus.select(pl.col(headers).median(), name=pl.lit(f"Median of {gpus.height:,}"))
+    listed, several = gpus.head(_MOST_LISTED), gpus["node"].n_unique() > 1
+    links = [node_address(view, cluster, node, *span) if several else None for node in listed["node"]]
+    median = gpus.select(pl.col(list(headers)).median(), name=pl.lit(f"Median of {gpus.height:,}"))
     table = pl.concat([median, listed.with_columns(link=pl.Series(links, dtype=pl.String))], how="diagonal")
-    shown = table.select(pl.col("name").alias("GPU"), "link", pl.col(headers).round()).rename(headers)
-    ui.html(markup.table(shown, {"GPU": "link"}))
-    ui.html(
-        markup.aside(f"Means and peaks over this time, from the furthest off the median {headers[column]}.")
+    shown = table.select(pl.col("name").alias("GPU"), "link", pl.col(list(headers)).round()).rename(headers)
+    words = (
+        "Means and peaks over this time. The GPUs furthest from the median in the chosen measure come first."
     )
+    return markup.table(shown, {"GPU": "link"}) + markup.aside(words)
 
 
 def show_findings(view: View, findings: pl.DataFrame, none: str) -> None:

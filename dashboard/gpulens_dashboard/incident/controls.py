@@ -23,13 +23,15 @@ _MOST_DELIVERIES = 8
 
 
 def show_alerting(view: View, finding: Finding) -> None:
-    ui.html(markup.section("Who was notified"))
+    heading = markup.section("Who was notified")
     try:
         found = alerting.standing(view, finding)
     except UserError as error:  # the verdict and its evidence stand without it
-        ui.html(markup.alarm(str(error)))
+        ui.html(heading, markup.alarm(str(error)))
         return
-    ui.html(f"<p>{markup.text(alerting.in_words(view, finding, found))}</p>", *_deliveries(view, found))
+    ui.html(
+        heading, f"<p>{markup.text(alerting.in_words(view, finding, found))}</p>", *_deliveries(view, found)
+    )
     if not (found["alert"] or found["quiet"]):
         return
     if not found["process"]["running"]:
@@ -40,17 +42,18 @@ def show_alerting(view: View, finding: Finding) -> None:
     if not view.viewer.may_write:
         ui.html(markup.aside(alerting.READ_ONLY))
         return
+    # Keyed by the finding, so that words typed for one are never sent for another.
     if found["alert"] and not found["alert"]["acknowledged"]:
         with st.form("acknowledge"):
-            note = st.text_input("What you are doing about it (optional)", key="note")
-            if st.form_submit_button("Acknowledge", type="primary", key="acknowledge-it"):
+            note = st.text_input("What you are doing about it (optional)", key=f"note-{finding['id']}")
+            if st.form_submit_button("Acknowledge", type="primary", key=f"acknowledge-{finding['id']}"):
                 _ask(lambda: alerting.acknowledge(view, finding, note))
     if not found["silences"]:
         with st.form("silence"):
-            reason = st.text_input("Reason to silence it", key="reason")
+            reason = st.text_input("Reason to silence it", key=f"reason-{finding['id']}")
             with st.container(horizontal=True, vertical_alignment="bottom"):
                 length = st.selectbox("For", list(_LENGTHS), 1, _LENGTHS.__getitem__, key="length")
-                pressed = st.form_submit_button("Silence", key="silence-it")
+                pressed = st.form_submit_button("Silence", key=f"silence-{finding['id']}")
             if pressed:
                 _ask(lambda: alerting.silence(view, finding, length, reason))
     ui.html(markup.aside(f"What you do here is recorded as {view.viewer.name}."))

@@ -7,14 +7,13 @@ import polars as pl
 
 from gpulens_core.findings import evidence_of, members
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import reading
+from gpulens_core.store.read import read, reading
 from gpulens_dashboard import history
 from gpulens_dashboard.panels import across_layers, panels_of
 from gpulens_dashboard.peers import MOST_PEERS, Finding
 from gpulens_dashboard.series import Figure, context_span, finding_figure
 
 _LONGEST = timedelta(days=3)
-_GPUS_IN_A_NODE = 8  # only to reckon how much there is to read
 
 
 class Evidence(NamedTuple):
@@ -25,7 +24,7 @@ class Evidence(NamedTuple):
 def evidence(store: Store, finding: Finding, findings: pl.DataFrame, now: datetime) -> Evidence:
     """Of a long or wide incident, the start: that is where the cause shows."""
     since, until = context_span(finding)
-    gpus = max(len(members(finding, "gpu_uuid")), _GPUS_IN_A_NODE * len(members(finding, "node")))
+    gpus = max(len(members(finding, "gpu_uuid")), history.GPUS_IN_A_NODE * len(members(finding, "node")))
     longest = history.most_in_detail(gpus + MOST_PEERS, _LONGEST)
     since = max(since, finding["start"] - longest * 2 / 3)
     limit = since + longest
@@ -36,21 +35,25 @@ def evidence(store: Store, finding: Finding, findings: pl.DataFrame, now: dateti
         return Evidence(finding_figure(shown, rows, findings, across_layers(panels_of(finding))), cut_short)
 
 
+def runs_around(store: Store, finding: Finding) -> pl.DataFrame:
+    """Those of its cluster that it may have to do with."""
+    its_own = pl.col("run_id").is_in([finding["run_id"]])
+    return read(store, "jobs", pl.col("cluster") == finding["cluster"], its_own | _during(finding))
+
+
 def harmed(finding: Finding, runs: pl.DataFrame) -> pl.DataFrame:
     """The runs that it is charged to or names, with the costliest first."""
     charged = pl.col("findings").list.contains(finding["id"]) | pl.col("run_id").is_in([finding["run_id"]])
     # A running job's row may be older than the finding.
     named = pl.col("job").is_in(members(finding, "job")) & _during(finding) & _on_its_nodes(finding)
-    found = runs.filter(pl.col("cluster") == finding["cluster"], charged | named)
+    found = runs.filter(charged | named)
     return found.sort("lost_gpu_seconds", "id", descending=True, nulls_last=True)
 
 
 def competing(finding: Finding, runs: pl.DataFrame) -> pl.DataFrame:
     """The runs that go by the name that it blames: those on its nodes, or else any, as on a file server."""
     name = evidence_of(finding).get("competing_job")
-    found = runs.filter(
-        pl.col("cluster") == finding["cluster"], pl.col("job").is_in([name]), _during(finding)
-    )
+    found = runs.filter(pl.col("job").is_in([name]), _during(finding))
     near = found.filter(_on_its_nodes(finding))
     return near if near.height else found
 

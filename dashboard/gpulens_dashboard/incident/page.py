@@ -5,7 +5,6 @@ import streamlit as st
 
 from gpulens_core.details import details
 from gpulens_core.findings import KINDS, counted, members, period, tally
-from gpulens_core.store.read import read
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.incident import evidence
 from gpulens_dashboard.incident.controls import show_alerting
@@ -42,7 +41,7 @@ def _list(view: View) -> None:
     def cards(rows: pl.DataFrame) -> str:
         return "".join(markup.card(row, view.finding_link(row["id"]), view.zone) for row in rows.to_dicts())
 
-    show_some(findings, cards)
+    show_some(findings, cards, "incidents-listed")
 
 
 def _incident(view: View, finding: Finding) -> None:
@@ -78,7 +77,7 @@ def _verdict(view: View, finding: Finding) -> str:
 
 
 def _involved(view: View, finding: Finding) -> None:
-    runs = read(view.store, "jobs")
+    runs = evidence.runs_around(view.store, finding)
     none = "The store has no row for its job yet." if finding["job"] else "None is known."
     ui.html(run_links(view, "Jobs harmed", evidence.harmed(finding, runs), none))
     if (competing := evidence.competing(finding, runs)).height:

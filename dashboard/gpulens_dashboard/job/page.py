@@ -8,7 +8,6 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core import job_choice
-from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
 from gpulens_core.job_profile import Run, name_of, profile, state_of, time_run_s
 from gpulens_core.store.read import read
@@ -22,35 +21,35 @@ from gpulens_planner.advice.wording import grounds
 
 _SEARCHED = ("job_id", "job", "run_id", "user", "account", "namespace", "state", "bottleneck", "nodes")
 _WINDOW = timedelta(minutes=1)  # the window that holds the start begins before it
+_STYLE = """<style>
+.gl-profile .gl-facts { columns: 25em; }
+.gl-profile .gl-facts div { grid-template-columns: 7em 1fr; break-inside: avoid; }
+</style>"""
 _ORDERS = {"Newest": None, "Most lost": "lost_gpu_seconds", "Largest": "gpus"}
 
 
 def show(view: View) -> None:
-    runs = read(view.store, "jobs")
     if not (name := st.query_params.get("job", "").strip()):
-        _list(view, runs)
-        return
-    try:
+        _list(view)
+    elif (runs := read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)))).height:
         found = job_choice.named(runs, name)
-    except UserError:
-        ui.html(markup.alarm(f"No job in the store has the id or name {name}. These are the ones it has."))
-        _list(view, runs)
-        return
-    _job(view, found.row(0, named=True), found.height)
+        _job(view, found.row(0, named=True), found.height)
+    else:
+        words = f"No job in the store has the id or name {name}."
+        ui.html(markup.alarm(words), markup.link("All jobs", view.link("job")))
 
 
-def _list(view: View, every: pl.DataFrame) -> None:
+def _list(view: View) -> None:
     waiting = pl.col("start").is_null() & (pl.col("end") >= view.span[0]).fill_null(True)
-    runs = every.filter(view.overlaps_period() | waiting, view.filters.in_cluster(), view.filters.of_user())
+    wanted = (view.overlaps_period() | waiting, view.filters.in_cluster(), view.filters.of_user())
+    runs = read(view.store, "jobs", *wanted)
     with st.container(horizontal=True, vertical_alignment="center"):
         runs = job_choice.newest_first(searched(runs, _SEARCHED, "Id, name, user, node or state"))
         order = st.radio("Order", list(_ORDERS), horizontal=True, label_visibility="collapsed", key="order")
     if column := _ORDERS[order]:
         runs = runs.sort(column, descending=True, nulls_last=True, maintain_order=True)
-    ui.html(markup.title("Jobs", counted(runs.height, "run")))
-    if (hidden := every.height - runs.height) > 0:
-        ui.html(markup.aside(f"The period, the filters and the search hide {counted(hidden, 'other')}."))
-    show_some(runs, lambda some: _table(view, some))
+    ui.html(markup.title("Jobs", f"{counted(runs.height, 'run')} in this period"))
+    show_some(runs, lambda some: _table(view, some), "jobs-listed")
 
 
 def _table(view: View, runs: pl.DataFrame) -> str:
@@ -83,7 +82,7 @@ def _job(view: View, run: Run, matches: int) -> None:
     main, side = st.columns([2.3, 1], gap="large")
     findings = job_choice.findings_of(run, view.findings)
     with main:
-        ui.html(markup.definitions(profile(run, view.clock).items()))
+        ui.html(_profile(view, run))
         _advice(advice_for_run(view.store, run))
     if run["start"] is None:
         return
@@ -94,14 +93,20 @@ def _job(view: View, run: Run, matches: int) -> None:
         timeline.show_events(view, events)
         ui.html(node_links(view, run["cluster"], run["nodes"] or [], run["start"], run["end"]))
     rows = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
-    address = {"page": "job", "job": run["id"]}
+    past = history.history_of(view.store, rows, run["gpus"] or 1, span, panels.JOB)
     with main:
-        if span != _life(run, view.present):
-            whole = markup.link("Show the whole run", view.link(**address, since=None, until=None))
-            ui.html(f"<p>The charts and events are those of the chosen period. {whole}</p>")
-        timeline.show_history(
-            view, timeline.Subject(rows, run["gpus"] or 1, panels.JOB, findings, events, address), span
-        )
+        timeline.show_history(view, past, findings, events, page="job", job=run["id"])
+
+
+def _profile(view: View, run: Run) -> str:
+    """What held it back and what that cost come first."""
+    lines = profile(run, view.clock)
+    verdict = "".join(
+        f'<p class="gl-summary"><b>{label}.</b> {markup.text(lines.pop(label))}</p>'
+        for label in ("Bottleneck", "Lost")
+        if label in lines
+    )
+    return f'{_STYLE}<div class="gl-verdict gl-profile">{verdict}{markup.definitions(lines.items())}</div>'
 
 
 def _span(view: View, run: Run) -> Span:
@@ -130,7 +135,9 @@ def _advice(advice: list[dict[str, Any]]) -> None:
 
 def _one_piece(advice: Mapping[str, Any]) -> str:
     change = "\n".join(map(markup.text, advice["change"]))
-    return (
-        f"<p><b>{markup.text(advice['kind'])}</b> {markup.text(advice['summary'])}</p>"
-        f"{markup.definitions(grounds(advice).items())}{f'<pre><code>{change}</code></pre>' * bool(change)}"
+    parts = (
+        f"<p><b>{markup.text(advice['kind'])}</b> {markup.text(advice['summary'])}</p>",
+        markup.definitions(grounds(advice).items()),
+        change and f"<pre><code>{change}</code></pre>",
     )
+    return f'<div class="gl-verdict">{"".join(parts)}</div>'

@@ -12,20 +12,21 @@ NODE = ("cluster", "node")
 
 
 def heard(store: Store, span: Span, wanted: pl.Expr) -> pl.DataFrame:
-    """A row for each node with measurements in the span."""
     with reading(store):
-        return (
-            between(store, "features", *span)
-            .filter(wanted)
-            .group_by(NODE)
-            .agg(
-                pl.max("ts", "simulated", "temperature_max_c"),
-                pl.mean("utilization_pct", "host_cpu_busy_pct"),
-                pl.col("gpu_model").drop_nulls().first(),
-                gpus=gpu_count(),
-            )
-            .collect()
+        return summed_up(between(store, "features", *span).filter(wanted))
+
+
+def summed_up(rows: pl.LazyFrame) -> pl.DataFrame:
+    """A row for each node among those of `features`."""
+    return (
+        rows.group_by(NODE)
+        .agg(
+            pl.max("ts", "simulated", "temperature_max_c", "gpu_model"),
+            pl.mean("utilization_pct", "host_cpu_busy_pct"),
+            gpus=gpu_count(),
         )
+        .collect()
+    )
 
 
 def with_findings(nodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:

@@ -9,7 +9,7 @@ import polars as pl
 
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import files_between, reading, scan, scan_files
+from gpulens_core.store.read import files_between, read, reading, scan, scan_files
 from gpulens_planner.advice import advise
 from gpulens_planner.advice.room import CpuRoom
 
@@ -25,6 +25,4 @@ def advice_for(store: Store, jobs: pl.DataFrame, run_id: str | None = None) -> l
 def advice_for_run(store: Store, run: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For the recurring job that this row of `jobs` is a run of."""
     same = (pl.col(name).eq_missing(run[name]) for name in ("cluster", "user", "namespace", "job"))
-    with reading(store):
-        runs = scan(store, "jobs").filter(*same).collect()
-    return advice_for(store, runs, run["id"])
+    return advice_for(store, read(store, "jobs", *same), run["id"])
