@@ -1,19 +1,20 @@
 """What a store has heard lately. No findings means health only while the data is fresh."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from pathlib import PurePath
 from typing import NamedTuple
 
 import polars as pl
 
-from gpulens_core.findings import clock, counted
+from gpulens_core.findings import counted, zoned_clock
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import day_of, files_between, reading, scan_files
+from gpulens_core.store.read import day_of, files_between, reading, scan_columns, scan_files
 from gpulens_core.store.space import stored_s
 from gpulens_core.text import duration
 
 LATELY = timedelta(minutes=5)
+_COLUMNS = ("ts", "simulated", "cluster", "node", "gpu", "gpu_uuid")
 WAYS_IN = {
     "gpulens up": "watches this machine",
     "gpulens up --demo": "adds a simulated cluster",
@@ -34,13 +35,16 @@ class Freshness(NamedTuple):
         return self.newest is None or abs(self.now - self.newest) > LATELY
 
     def __str__(self) -> str:
+        return self.told(UTC)
+
+    def told(self, zone: tzinfo) -> str:
         if self.newest is None:
             return "The store holds no measurements, so no GPU's health is known."
         age_s = (self.now - self.newest).total_seconds()
         age = f"{duration(age_s)} ago" if age_s >= 0 else f"{duration(-age_s)} ahead of this clock"
         sources = " and ".join(map(_source, self.nodes.partition_by("simulated")))
         warning = " Nothing is known of the time since." if self.stale and age_s > 0 else ""
-        return f"Newest data: {clock(self.newest)} UTC ({age}), from {sources}.{warning}"
+        return f"Newest data: {zoned_clock(self.newest, zone)} ({age}), from {sources}.{warning}"
 
 
 def _source(nodes: pl.DataFrame) -> str:
@@ -63,8 +67,9 @@ def freshness(store: Store, now: datetime) -> Freshness:
         newest = _newest(files, limit) or _newest(files, datetime.max.replace(tzinfo=UTC))
         if newest is None:
             return Freshness(None, pl.DataFrame(), now)
-        rows = scan_files(files_between(files, newest - LATELY, newest), "features")
-        return Freshness(newest, _nodes(rows.filter(pl.col("ts").is_between(newest - LATELY, newest))), now)
+        lately = files_between(files, newest - LATELY, newest)
+        rows = pl.concat(_recent(each, newest) for each in scan_columns(lately, "features", _COLUMNS))
+        return Freshness(newest, _nodes(rows), now)
 
 
 def gpu_count() -> pl.Expr:
@@ -85,16 +90,15 @@ def _newest(files: list[PurePath], limit: datetime) -> datetime | None:
     return None
 
 
+def _recent(rows: pl.LazyFrame, newest: datetime) -> pl.LazyFrame:
+    return rows.filter(pl.col("ts").is_between(newest - LATELY, newest)).collect().lazy()
+
+
 def _nodes(rows: pl.LazyFrame) -> pl.DataFrame:
     return (
         rows.with_columns(pl.col("simulated").fill_null(False))
         .group_by("simulated", "cluster", "node")
-        .agg(
-            pl.max("ts"),
-            pl.mean("utilization_pct", "host_cpu_busy_pct"),
-            pl.max("temperature_max_c", "memory_used_pct"),
-            gpus=gpu_count(),
-        )
+        .agg(pl.max("ts"), gpus=gpu_count())
         .sort("simulated", "cluster", "node")
         .collect()
     )

@@ -1,16 +1,18 @@
 """What several pages read from the store."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import PurePath
 
 import polars as pl
 
 from gpulens_core.findings import worst_first
+from gpulens_core.freshness import LATELY
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.store.names import is_merged
-from gpulens_core.store.read import latest, newest_revisions, read, reading
+from gpulens_core.store.read import latest, newest_revisions, reading
+from gpulens_core.store.space import stored_s
 
 
 def ranked_findings(store: Store) -> pl.DataFrame:
@@ -26,6 +28,21 @@ def _findings_in(files: tuple[PurePath, ...]) -> pl.DataFrame:
     return latest(whole(files), "findings")
 
 
-def lasting_until(store: Store, table: str, moment: datetime) -> pl.DataFrame:
-    """The `findings` or `jobs` that had not ended by then."""
-    return read(store, table, (pl.col("end") >= moment).fill_null(True))
+def stored_since(store: Store, table: str, moment: datetime) -> list[PurePath]:
+    """The files that can tell of that time or later, unless a node's clock ran far ahead."""
+    # A running job is written again every ten minutes.
+    slack = LATELY + timedelta(minutes=10 if table == "jobs" else 0)
+    cutoff_s = (min(moment, datetime.now(UTC)) - slack).timestamp()
+    return whole(file.path for file in store.listing(table).files if stored_s(file) >= cutoff_s)
+
+
+def accounts_reach(store: Store, since: datetime, findings: pl.DataFrame) -> datetime:
+    """The accounts from `since` on need no run that ended before this.
+
+    A finding's cost is shared among all its runs, so they need those of each finding of the runs since.
+    """
+    with reading(store):
+        runs = latest(stored_since(store, "jobs", since), "jobs", (pl.col("end") >= since).fill_null(True))
+    theirs = pl.col("id").is_in(runs["findings"].explode().implode())
+    starts = findings.filter(theirs, pl.col("lost_gpu_seconds") > 0)["start"]
+    return min([since, *starts.drop_nulls().bottom_k(1)])

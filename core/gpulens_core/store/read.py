@@ -15,6 +15,7 @@ from gpulens_core.store.s3 import S3Path, as_away, client_options
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+_SMALL_BYTES, _SMALL_FILES_AT_ONCE = 2**18, 1000
 
 
 def scan(store: Store, table: str) -> pl.LazyFrame:
@@ -26,6 +27,20 @@ def scan(store: Store, table: str) -> pl.LazyFrame:
 def scan_files(files: Sequence[PurePath], table: str) -> pl.LazyFrame:
     rows = _every_row(files, table)
     return newest_revisions(rows) if table in REVISED_TABLES else rows
+
+
+def scan_columns(files: Sequence[PurePath], table: str, columns: Sequence[str]) -> Iterator[pl.LazyFrame]:
+    """Those columns, in pieces of bounded size. Small files are read at once and joined.
+
+    Polars pays for each step of a query once a file, and a live store has a thousand for its newest hour.
+    """
+    stats = disk.for_each(files[0], disk.stat, files) if files else []
+    small = {file: stat.st_size < _SMALL_BYTES for file, stat in zip(files, stats, strict=True)}
+    yield _every_row([file for file in files if not small[file]], table).select(columns)
+    together = [file for file in files if small[file]]
+    for first in range(0, len(together), _SMALL_FILES_AT_ONCE):
+        rows = _every_row(together[first : first + _SMALL_FILES_AT_ONCE], table).select(columns)
+        yield rows.collect().rechunk().lazy()
 
 
 def newest_revisions(rows: pl.LazyFrame) -> pl.LazyFrame:

@@ -10,6 +10,7 @@ from gpulens_planner.report.period import HOUR_S, Period, after
 
 RUN = ("cluster", "run_id")
 _LONGER_THAN_A_WINDOW = timedelta(hours=1)
+COLUMNS = ("ts", *RUN, "sampled_s", "sampled_pct", "wait_pct", "energy_used_j", "mig_enabled")  # of features
 _SUMS = ("sampled_s", "measured_s", "busy_s", "sampled_j")
 SAMPLED = pl.Schema(
     {**dict.fromkeys(RUN, pl.String()), **dict.fromkeys(_SUMS, pl.Float64()), "last_seen": TIME}

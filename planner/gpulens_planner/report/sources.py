@@ -10,7 +10,7 @@ from gpulens_core.hourly import HOURLY
 from gpulens_core.store.damage import whole
 from gpulens_core.store.footers import parts_of
 from gpulens_core.store.names import TableFile
-from gpulens_core.store.read import scan_files
+from gpulens_core.store.read import scan_columns, scan_files
 from gpulens_planner.report import sampled
 from gpulens_planner.report.period import DAY, Period, whole_day
 
@@ -49,42 +49,39 @@ def _spliced(
     lanes = {file.lane for file in features}
     hours = [file for file in hours if file.lane in lanes]
     rolled_up = _scan(hours, HOURLY).filter(
-        _TS >= period.since,
-        _TS + _HOUR <= period.until,
+        period.since <= _TS,
+        period.until >= _TS + _HOUR,
         pl.col("run_id").is_in(runs["run_id"].implode()),
     )
     # The newest hour does not tell how far into it a run has got.
     rows = rolled_up.collect().filter(_TS.max() > _TS)
     if rows.is_empty():
-        yield sampled.from_features(scan_files([file.path for file in features], "features"), period)
+        yield from (sampled.from_features(windows, period) for windows, _ in _windows(features, {}))
         return
     first, last = rows.select(first=_TS.min(), last=_TS.max() + _HOUR).row(0)
     # Under MIG, windows have a reading of activity that the rollup lacks.
     inexact = rows.filter(pl.col("utilization_sampled_s").ne_missing(pl.col("sampled_s")))["run_id"]
     of_inexact = pl.col("run_id").is_in(inexact.unique().implode()) if len(inexact) else pl.lit(False)
     yield sampled.from_hours(rows.lazy().filter(~of_inexact), period)
-    counted, uncounted = _split(features, {file.lane: file.number for file in hours})
-    for windows in (
-        *(each.filter((first > _TS) | (last <= _TS) | of_inexact) for each in counted),
-        *uncounted,
-    ):
-        yield sampled.from_features(windows, period)
+    not_in_rows = (first > _TS) | (last <= _TS) | of_inexact
+    for windows, counted in _windows(features, {file.lane: file.number for file in hours}):
+        yield sampled.from_features(windows.filter(not_in_rows) if counted else windows, period)
 
 
-def _split(files: list[TableFile], last_counted: dict[str, int]) -> tuple[list[pl.LazyFrame], ...]:
-    """The rows of commits that the rollup has counted, and the others. A merged file may have both."""
-    old, new, heads, tails = [], [], [], []
+def _windows(files: list[TableFile], last_counted: dict[str, int]) -> Iterator[tuple[pl.LazyFrame, bool]]:
+    """With whether the rollup has counted them. It may have stopped within a merged file."""
+    paths = defaultdict(list)
     for file in files:
-        number = last_counted.get(file.lane, -1)
-        if file.number <= number:
-            old.append(file.path)
-        elif file.swap and (count := sum(part.rows for part in parts_of(file.path) if part.commit <= number)):
-            rows = scan_files([file.path], "features")
-            heads.append(rows.head(count))
-            tails.append(rows.slice(count))
-        else:
-            new.append(file.path)
-    return [scan_files(old, "features"), *heads], [scan_files(new, "features"), *tails]
+        number = last_counted.get(file.lane)
+        if number and file.swap and file.number > number:
+            count = sum(part.rows for part in parts_of(file.path) if part.commit <= number)
+            if count:
+                rows = scan_files([file.path], "features")
+                yield from ((rows.head(count), True), (rows.slice(count), False))
+                continue
+        paths[file.number <= (number or 0)].append(file.path)
+    for counted, own in paths.items():
+        yield from ((windows, counted) for windows in scan_columns(own, "features", sampled.COLUMNS))
 
 
 def _whole(files: list[TableFile]) -> list[TableFile]:

@@ -1,0 +1,131 @@
+"""A row of cells for each node, as plain links: with no chart library to load, 10,000 GPUs draw at once."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from gpulens_core.findings import counted, quantity
+from gpulens_core.metrics.model import unit_of
+from gpulens_dashboard import markup
+from gpulens_dashboard.fleet.standing import NODE
+
+MOST_NODES = 2048
+SHADES = 8  # see style.css
+_MOST_WITH_FIGURES, _MOST_WITH_NAMES = 24, 192
+_BLOCK_NODES = 32
+_MOST_SLOTS = 32
+_EXTREMES = 3
+
+NodeLink = Callable[[str, str], str]
+
+
+class Scale(NamedTuple):
+    low: float
+    high: float
+    unit: str
+
+    def shade(self, value: float) -> int:
+        share = (value - self.low) / (self.high - self.low) if self.high > self.low else 0
+        return min(int(share * SHADES), SHADES - 1)
+
+
+def scale_of(values: pl.Series, metric: str) -> Scale:
+    """A share is measured from 0, or a fleet between 99% and 100% would look divided."""
+    low, high = values.to_frame().select(low=pl.all().min(), high=pl.all().max()).row(0)
+    unit = unit_of(metric)
+    return Scale(min(low or 0, 0) if unit == "%" else low or 0, high or 0, unit)
+
+
+def heat_map(readings: pl.DataFrame, troubled: pl.DataFrame, metric: str, link: NodeLink) -> str:
+    """A troubled node is drawn even if it is silent."""
+    scale = scale_of(readings["value"], metric)
+    nodes = (
+        readings.sort("gpu")
+        .group_by(NODE)
+        .agg("gpu", "value", oddness=(pl.col("value") - (readings["value"].median() or 0)).abs().max())
+        .join(troubled, on=NODE, how="full", coalesce=True)
+    )
+    shown = nodes.sort(pl.col("kinds").is_not_null(), "oddness", descending=True, nulls_last=True)
+    rows = sorted(shown.head(MOST_NODES).to_dicts(), key=lambda row: _natural(row["cluster"], row["node"]))
+    several = nodes["cluster"].n_unique() > 1
+    rows = [row | {"name": f"{row['cluster']} / " * several + row["node"]} for row in rows]
+    size = (
+        "large" if len(rows) <= _MOST_WITH_FIGURES else "small" if len(rows) <= _MOST_WITH_NAMES else "tiny"
+    )
+    lines = [_node(row, scale, link(row["cluster"], row["node"]), size) for row in rows]
+    cut = f"Of {counted(nodes.height, 'node')}, the {MOST_NODES:,} with findings or furthest from the median."
+    return (
+        f'<div class="gl-heat gl-{size}">{"".join(_blocks(rows, lines) if size == "tiny" else lines)}</div>'
+        + _legend(scale, known=readings["value"].count() > 0)
+        + "".join(_extremes(readings, scale, link))
+        + markup.aside(cut) * (nodes.height > MOST_NODES)
+    )
+
+
+def _natural(*names: str) -> list[str]:
+    """So that node2 comes before node10."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
+
+
+def _node(row: dict[str, Any], scale: Scale, address: str, size: str) -> str:
+    values = dict(zip(row["gpu"] or [None], row["value"] or [None], strict=True))
+    # A GPU that has fallen silent leaves a hole.
+    if None not in values and 0 <= max(values) < _MOST_SLOTS:
+        values = dict.fromkeys(range(max(values) + 1)) | values
+    told = (
+        f"GPU {gpu}: " * (gpu is not None) + ("no reading" if value is None else quantity(value, scale.unit))
+        for gpu, value in values.items()
+    )
+    hint = "\n".join([*map(markup.text, filter(None, [row["name"], row["kinds"]])), *told])
+    cells = "".join(_cell(value, scale, size) for value in values.values())
+    name = "" if size == "tiny" else f"<b>{markup.text(row['name'])}</b>"
+    mark = ' class="gl-troubled"' if row["kinds"] else ""
+    return f'<a href="{markup.text(address)}" title="{hint}"{mark}>{name}<span>{cells}</span></a>'
+
+
+def _cell(value: float | None, scale: Scale, size: str) -> str:
+    if value is None:
+        return "<i></i>"
+    return f'<i class="s{scale.shade(value)}">{_short(value, scale.unit) if size == "large" else ""}</i>'
+
+
+def _short(value: float, unit: str) -> str:
+    base, prefixes = (1024, ("Ki", "Mi", "Gi", "Ti")) if unit.startswith("bytes") else (1000, "kMGT")
+    if abs(value) < 10_000:
+        return f"{value:.0f}" if abs(value) >= 10 else f"{value:.2g}"
+    power = next((n for n in (1, 2, 3) if abs(value) < 1000 * base**n), 4)
+    return f"{value / base**power:.3g}{prefixes[power - 1]}"
+
+
+def _blocks(rows: list[dict[str, Any]], lines: list[str]) -> Iterator[str]:
+    for first in range(0, len(rows), _BLOCK_NODES):
+        name = markup.text(rows[first]["name"])
+        yield f'<div><b title="{name}">{name}</b>{"".join(lines[first : first + _BLOCK_NODES])}</div>'
+
+
+def _legend(scale: Scale, *, known: bool) -> str:
+    low, high = (quantity(value, scale.unit) for value in scale[:2])
+    steps = "".join(f'<i class="s{shade}"></i>' for shade in range(SHADES))
+    ramp = f"{low} {steps} {high}" if scale.high > scale.low else f'<i class="s0"></i> {high}'
+    return (
+        f'<div class="gl-legend">{f"<span>{ramp}</span>" * known}<span><i></i> no reading</span>'
+        '<span class="gl-troubled">open finding</span></div>'
+    )
+
+
+def _extremes(readings: pl.DataFrame, scale: Scale, link: NodeLink) -> Iterator[str]:
+    known = readings.drop_nulls("value")
+    if known["value"].n_unique() < 2 or known.select(NODE).n_unique() <= _MOST_WITH_FIGURES:
+        return
+    for label, descending in (("Highest", True), ("Lowest", False)):
+        ranked = known.sort("value", *NODE, "gpu", descending=[descending, False, False, False])
+        named = (
+            markup.link(node + f" GPU {gpu}" * (gpu is not None), link(cluster, node))
+            + f" {quantity(value, scale.unit)}"
+            for cluster, node, gpu, value in ranked.unique(NODE, keep="first", maintain_order=True)
+            .head(_EXTREMES)
+            .rows()
+        )
+        yield f'<p class="gl-extremes"><b>{label}</b> {" · ".join(named)}</p>'

@@ -1,0 +1,152 @@
+"""The Fleet page. It has the same elements at each refresh, so that the reader keeps their place."""
+
+from datetime import datetime
+from importlib.resources import files
+
+import polars as pl
+import streamlit as st
+
+from gpulens_core.errors import UserError
+from gpulens_core.feature_columns import FEATURE_DOCS
+from gpulens_core.findings import SEVERITIES, cost, counted
+from gpulens_core.freshness import LATELY
+from gpulens_core.text import duration
+from gpulens_dashboard import hours, markup, ui
+from gpulens_dashboard.filter_bar import _bound
+from gpulens_dashboard.fleet import standing
+from gpulens_dashboard.fleet.heat_map import heat_map
+from gpulens_dashboard.markup import Tile
+from gpulens_dashboard.view import View
+from gpulens_planner.report import wording
+from gpulens_planner.report.period import Period
+from gpulens_planner.report.totals import Accounts, Prices, overall
+
+MOST_OPEN, MOST_ENDED = 8, 3
+_STYLE = files(__package__).joinpath("style.css").read_text(encoding="utf-8") + hours.STYLE
+_USUAL_METRICS = {
+    "utilization_pct": "GPU busy",
+    "sm_active_pct": "SM activity",
+    "temperature_max_c": "Temperature",
+    "power_w": "Power",
+    "memory_used_pct": "GPU memory used",
+    "clock_loss_pct": "Clock lost",
+    "io_stall_pct": "Stalled on storage",
+    "host_cpu_busy_pct": "CPU busy",
+}
+
+
+def show(view: View) -> None:
+    st.html(f"<style>{_STYLE}</style>")
+    findings = standing.costliest_first(view.chosen_findings())
+    # In a past period, what was wrong at its end.
+    is_open = (pl.col("end") >= view.span[1]).fill_null(True)
+    still, ended = findings.filter(is_open), findings.filter(~is_open)
+    ui.html((markup.alarm if view.fresh.stale else markup.aside)(view.fresh.told(view.zone)))
+    left, right = st.columns([1, 1.15], gap="large")
+    with left:
+        ui.html(_wrong(view, still), _ended(view, ended))
+    with right:
+        above = st.container(key="fleet-hours")
+        _heat(view, still)
+        with above:  # last, as it takes longest
+            ui.html(_hours(view))
+
+
+def _wrong(view: View, findings: pl.DataFrame) -> str:
+    title = "What is wrong now" if _is_now(view) else "What was wrong at the end"
+    if findings.is_empty():
+        narrowed = view.filters.cluster or view.filters.user or view.filters.kind or view.filters.severity
+        return markup.section(title) + f"<p>No open finding{' passes the filters' * bool(narrowed)}.</p>"
+    counts = ((name, (findings["severity"] == name).sum()) for name in reversed(SEVERITIES))
+    lost = findings["lost_gpu_seconds"]
+    tiles = [
+        Tile("Open findings", f"{findings.height:,}", ", ".join(f"{n:,} {name}" for name, n in counts if n)),
+        Tile("Their cost so far", cost(float(lost.sum()) if lost.count() else None), _unpriced(lost)),
+    ]
+    heading = markup.section(title, "the costliest first")
+    return heading + markup.tiles(tiles) + "<p></p>" + _cards(view, findings, MOST_OPEN)
+
+
+def _unpriced(lost: pl.Series) -> str:
+    return f"and {lost.null_count():,} with no estimate" if 0 < lost.null_count() < len(lost) else ""
+
+
+def _is_now(view: View) -> bool:
+    return not view.fresh.stale and view.span[1] >= view.now
+
+
+def _ended(view: View, findings: pl.DataFrame) -> str:
+    if findings.is_empty():
+        return ""
+    return markup.section("Ended in this period") + _cards(view, findings, MOST_ENDED)
+
+
+def _cards(view: View, findings: pl.DataFrame, most: int) -> str:
+    shown = findings.head(most).iter_rows(named=True)
+    cards = "".join(markup.card(each, view.finding_link(each["id"]), view.zone) for each in shown)
+    more = markup.link(
+        f"{findings.height - most:,} more under Incidents", view.link("incident", since=view.since)
+    )
+    return cards + f"<p>{more}</p>" * (findings.height > most)
+
+
+def _heat(view: View, findings: pl.DataFrame) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        ui.html(markup.section("Every GPU", "a row to a node"))
+        metric = _chosen_metric(view)
+    since, until = span = _last_minutes(view)
+    readings = standing.readings(view.store, metric, span, view.filters.in_cluster(), view.filters.of_user())
+    summary = "Highest" if standing.is_peak(metric) else "Mean"
+    when = f"the {duration((until - since).total_seconds())} to {view.clock(until)}"
+    meaning = FEATURE_DOCS[metric].removesuffix(" (mean)").removesuffix(" (highest)").replace("`", "")
+    if readings.is_empty():
+        ui.html(markup.aside(f"No node was heard in {when}."))
+        return
+    drawn = heat_map(readings, standing.troubled_nodes(findings), metric, view.node_link)
+    ui.html(drawn, markup.aside(f"{meaning}. {summary} of {when}."))
+
+
+def _last_minutes(view: View) -> tuple[datetime, datetime]:
+    """A live period ends a little after the newest data."""
+    since, until = view.span
+    newest = view.fresh.newest
+    until = newest if newest and since < newest < until and view.fresh.stale else until
+    return max(since, until - LATELY), until
+
+
+def _chosen_metric(view: View) -> str:
+    has_gpus = view.fresh.newest is None or view.fresh.nodes["gpus"].sum() > 0
+    metric = st.query_params.get("metric") or ("utilization_pct" if has_gpus else "host_cpu_busy_pct")
+    if metric not in FEATURE_DOCS:
+        raise UserError(f"The address has metric={metric}, which is no measured column of `features`.")
+    st.selectbox(
+        "Metric",
+        [*_USUAL_METRICS, *sorted(FEATURE_DOCS.keys() - _USUAL_METRICS)],
+        format_func=lambda name: _USUAL_METRICS.get(name, name),
+        width=260,
+        **_bound("metric", metric),
+    )
+    return metric
+
+
+def _accounts(view: View) -> Accounts:
+    return standing.accounts(view.store, Period(*view.span), view.findings, view.filters.in_cluster())
+
+
+def _hours(view: View) -> str:
+    accounts = hours.for_a_minute(_accounts, view).only(view.filters.of_user())
+    totals = wording.records(overall(accounts, "user", Prices()).filter(pl.col("runs") > 0))
+    parts = [markup.section("Where the GPU-hours went", "in this period")]
+    for total in totals:
+        held = f"{counted(total['runs'], 'simulated run' if total['simulated'] else 'run')} held"
+        causes = " · ".join(
+            f"{markup.link(kind, hours.cause_link(view, kind))} {hours.amount(gpu_h)}"
+            for kind, gpu_h in total["lost_by_cause"].items()
+        )
+        by_user = markup.link("By user", view.link("efficiency", since=view.since))
+        parts += [
+            f'<p class="gl-extremes">{held} <b>{hours.amount(total["allocated_gpu_h"])}</b> GPU-hours. {by_user}</p>',
+            hours.bar(total),
+            f'<p class="gl-extremes">Lost to {causes}</p>' * bool(causes),
+        ]
+    return "".join(parts) + markup.aside("No job held a GPU.") * (not totals)
