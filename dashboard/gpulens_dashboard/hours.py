@@ -16,6 +16,8 @@ COLOURS = {"used": BLUE, "lost": ORANGE, "idle": SKY, "unmeasured": GREY}
 STYLE = """
 .gl-bar { display: flex; gap: 1px; height: 1.1em; margin: 0.3em 0; border-radius: 0.25em; overflow: hidden; }
 .gl-key { display: flex; flex-wrap: wrap; gap: 0 1.2em; font-size: 0.9em; }
+.gl-tables { display: flex; flex-wrap: wrap; gap: 0.5em 3em; }
+.gl-tables > div { max-width: 100%; }
 .gl-key i { display: inline-block; width: 0.8em; height: 0.8em; margin-right: 0.35em; border-radius: 0.15em; }
 """
 _KEPT_S = 60
@@ -43,7 +45,8 @@ def bar(total: Row) -> str:
     shares = {part: gpu_h / total["allocated_gpu_h"] for part, gpu_h in parts.items()}
     pieces = (f'<i style="width:{shares[part]:.3%};background:{COLOURS[part]}"></i>' for part in parts)
     keys = (
-        f'<span><i style="background:{COLOURS[part]}"></i>{part} <b>{amount(gpu_h)}</b> ({shares[part]:.0%})</span>'
+        f'<span><i style="background:{COLOURS[part]}"></i>'
+        f"{part} <b>{amount(gpu_h)}</b> ({shares[part]:.0%})</span>"
         for part, gpu_h in parts.items()
     )
     return f'<div class="gl-bar">{"".join(pieces)}</div><div class="gl-key">{"".join(keys)}</div>'

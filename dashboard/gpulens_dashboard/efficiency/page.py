@@ -13,7 +13,6 @@ from gpulens_core.store.read import read
 from gpulens_core.text import duration
 from gpulens_dashboard import hours, markup, ui
 from gpulens_dashboard.efficiency.trends import gpus_chart, power_chart
-from gpulens_dashboard.filter_bar import _bound
 from gpulens_dashboard.markup import Tile
 from gpulens_dashboard.queries import accounts_reach
 from gpulens_dashboard.view import View
@@ -73,9 +72,9 @@ def _choices() -> tuple[str, Prices]:
     prices = {name: _price(name) for name in _PRICES}
     with st.container(horizontal=True, gap="xsmall"):
         shown = {"label_visibility": "visible", "width": 170}
-        st.selectbox("A row for each", GROUPINGS, **_bound("by", by) | shown)
+        st.selectbox("A row for each", GROUPINGS, **ui.bound("by", by) | shown)
         for name, label in _PRICES.items():
-            bound = _bound(name, prices[name], _price_writer(name)) | shown
+            bound = ui.bound(name, prices[name], _price_writer(name)) | shown
             st.number_input(label, 0.0, value=None, format="%g", placeholder="In any currency", **bound)
     return by, Prices(*prices.values())
 
@@ -142,16 +141,13 @@ def _tables(view: View, groups: list[dict[str, Any]], total: wording.Row, by: st
     links = [view.link("job", since=view.since, **{by: row[by]}) if row[by] else None for row in groups]
     addresses = [*links[:MOST_GROUPS], None] if by in ("user", "cluster") else None
     cut = f"the {MOST_GROUPS} largest of {len(groups):,}; the CSV has all" * (len(groups) > MOST_GROUPS)
-    ui.html(
-        markup.section(f"By {by}", cut),
-        _table(table, range(1, len(table.header)), addresses),
-        markup.aside(wording.fairness(total, by) or ""),
-    )
+    main = _table(table, range(1, len(table.header)), addresses)
+    sections = [markup.section(f"By {by}", cut) + main + markup.aside(wording.fairness(total, by) or "")]
     if kinds := total["lost_by_cause"]:
-        causes = _table(
-            wording.cause_table(groups, total, by), (1, 3), [hours.cause_link(view, kind) for kind in kinds]
-        )
-        ui.html(markup.section("Losses by cause"), causes)
+        addresses = [hours.cause_link(view, kind) for kind in kinds]
+        causes = _table(wording.cause_table(groups, total, by), (1, 3), addresses)
+        sections.append(markup.section("Losses by cause") + causes)
+    ui.html('<div class="gl-tables">', *(f"<div>{each}</div>" for each in sections), "</div>")
 
 
 def _fragmentation(fragmentation: pl.DataFrame) -> None:
@@ -164,9 +160,12 @@ def _table(table: wording.Table, numbers: Collection[int], addresses: list[str |
     """The first column leads to `addresses`."""
 
     def line(tag: str, cells: list[str], address: str | None = None) -> str:
-        inner = (markup.link(cell, None if place else address) for place, cell in enumerate(cells))
-        styles = (' class="gl-number"' * (place in numbers) for place in range(len(cells)))
-        return f"<tr>{''.join(f'<{tag}{style}>{cell}</{tag}>' for style, cell in zip(styles, inner, strict=True))}</tr>"
+        drawn = (
+            f'<{tag} class="{"gl-number" * (place in numbers)}">'
+            f"{markup.link(cell, None if place else address)}</{tag}>"
+            for place, cell in enumerate(cells)
+        )
+        return f"<tr>{''.join(drawn)}</tr>"
 
     body = (line("td", row, addresses[place] if addresses else None) for place, row in enumerate(table.rows))
     return f'<div class="gl-table"><table>{line("th", table.header)}{"".join(body)}</table></div>'

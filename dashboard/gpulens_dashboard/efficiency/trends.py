@@ -4,7 +4,7 @@ from datetime import tzinfo
 
 import polars as pl
 
-from gpulens_dashboard.drawing import BLUE, Spec, time_axis, time_text
+from gpulens_dashboard.drawing import GREEN, Spec, time_axis, time_text
 from gpulens_dashboard.hours import COLOURS
 from gpulens_planner.report.period import HOUR_S, seconds_between
 
@@ -19,14 +19,13 @@ def gpus_chart(trend: pl.DataFrame, zone: tzinfo) -> Spec:
         for place, part in enumerate(parts)
     )
     scale = {"domain": parts, "range": [COLOURS[part] for part in parts]}
-    colour = {"field": "part", "scale": scale, "title": None, "legend": {"orient": "bottom"}}
+    colour = {"field": "part", "scale": scale, "legend": None}  # the bar above it has the key
     return _chart(bars, trend, zone, "GPUs held, on average", "GPU-hours", colour)
 
 
 def power_chart(trend: pl.DataFrame, zone: tzinfo) -> Spec:
     bars = _bars(trend.drop_nulls("energy_kwh"), zone, "energy_kwh", [], "energy")
-    colour = {"field": "part", "scale": {"range": [BLUE]}, "title": None, "legend": {"orient": "bottom"}}
-    return _chart(bars, trend, zone, "Their mean power, kW", "kWh", colour)
+    return _chart(bars, trend, zone, "Their mean power, kW", "kWh", {"value": GREEN})
 
 
 def _bars(trend: pl.DataFrame, zone: tzinfo, column: str, below: list[str], part: str) -> pl.DataFrame:
@@ -48,12 +47,17 @@ def _chart(
     hints = [{"field": "From"}, {"field": "To"}, {"field": "part", "title": "Part"}]
     return {
         "data": {"values": bars.to_dicts()},
-        "height": 250,
+        "height": 230,
         "mark": {"type": "rect", "x2Offset": -1},
         "encoding": {
             "x": time_axis((trend["since"][0], trend["until"][-1]), zone, "since"),
             "x2": {"field": "until"},
-            "y": {"field": "high", "type": "quantitative", "title": title, "scale": {"zero": True}},
+            "y": {
+                "field": "high",
+                "type": "quantitative",
+                "title": title,
+                "scale": {"zero": True, "nice": True},
+            },
             "y2": {"field": "low"},
             "color": colour,
             "tooltip": [*hints, {"field": "amount", "type": "quantitative", "title": unit, "format": ",.2f"}],

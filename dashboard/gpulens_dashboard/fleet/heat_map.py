@@ -116,11 +116,14 @@ def _legend(scale: Scale, *, known: bool) -> str:
 
 
 def _extremes(readings: pl.DataFrame, scale: Scale, link: NodeLink) -> Iterator[str]:
+    """Names for the cells that stand out, where cells are too small for figures."""
     known = readings.drop_nulls("value")
-    if known["value"].n_unique() < 2 or known.select(NODE).n_unique() <= _MOST_WITH_FIGURES:
+    if known.select(NODE).n_unique() <= _MOST_WITH_FIGURES:
         return
     for label, descending in (("Highest", True), ("Lowest", False)):
         ranked = known.sort("value", *NODE, "gpu", descending=[descending, False, False, False])
+        if scale.shade(ranked["value"][0]) == scale.shade(ranked["value"][ranked.height // 2]):
+            continue
         named = (
             markup.link(node + f" GPU {gpu}" * (gpu is not None), link(cluster, node))
             + f" {quantity(value, scale.unit)}"
@@ -128,4 +131,4 @@ def _extremes(readings: pl.DataFrame, scale: Scale, link: NodeLink) -> Iterator[
             .head(_EXTREMES)
             .rows()
         )
-        yield f'<p class="gl-extremes"><b>{label}</b> {" · ".join(named)}</p>'
+        yield f'<p class="gl-line"><b>{label}</b> {" · ".join(named)}</p>'

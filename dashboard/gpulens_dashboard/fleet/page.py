@@ -12,7 +12,6 @@ from gpulens_core.findings import SEVERITIES, cost, counted
 from gpulens_core.freshness import LATELY
 from gpulens_core.text import duration
 from gpulens_dashboard import hours, markup, ui
-from gpulens_dashboard.filter_bar import _bound
 from gpulens_dashboard.fleet import standing
 from gpulens_dashboard.fleet.heat_map import heat_map
 from gpulens_dashboard.markup import Tile
@@ -21,7 +20,7 @@ from gpulens_planner.report import wording
 from gpulens_planner.report.period import Period
 from gpulens_planner.report.totals import Accounts, Prices, overall
 
-MOST_OPEN, MOST_ENDED = 8, 3
+MOST_OPEN, MOST_UNPRICED, MOST_ENDED = 6, 2, 3
 _STYLE = files(__package__).joinpath("style.css").read_text(encoding="utf-8") + hours.STYLE
 _USUAL_METRICS = {
     "utilization_pct": "GPU busy",
@@ -44,7 +43,7 @@ def show(view: View) -> None:
     ui.html((markup.alarm if view.fresh.stale else markup.aside)(view.fresh.told(view.zone)))
     left, right = st.columns([1, 1.15], gap="large")
     with left:
-        ui.html(_wrong(view, still), _ended(view, ended))
+        ui.html(_wrong(view, still), _cards(view, "Ended in this period", ended, MOST_ENDED))
     with right:
         above = st.container(key="fleet-hours")
         _heat(view, still)
@@ -63,8 +62,13 @@ def _wrong(view: View, findings: pl.DataFrame) -> str:
         Tile("Open findings", f"{findings.height:,}", ", ".join(f"{n:,} {name}" for name, n in counts if n)),
         Tile("Their cost so far", cost(float(lost.sum()) if lost.count() else None), _unpriced(lost)),
     ]
-    heading = markup.section(title, "the costliest first")
-    return heading + markup.tiles(tiles) + "<p></p>" + _cards(view, findings, MOST_OPEN)
+    # A lost GPU or a job about to die has no price yet, and must not sink below all that have one.
+    urgent = pl.col("lost_gpu_seconds").is_null() & (pl.col("severity") == "critical")
+    lists = (
+        _cards(view, "Critical, with no estimate of cost", findings.filter(urgent), MOST_UNPRICED),
+        _cards(view, "By GPU-hours lost", findings.filter(~urgent), MOST_OPEN),
+    )
+    return markup.section(title) + markup.tiles(tiles) + "".join(lists)
 
 
 def _unpriced(lost: pl.Series) -> str:
@@ -75,19 +79,13 @@ def _is_now(view: View) -> bool:
     return not view.fresh.stale and view.span[1] >= view.now
 
 
-def _ended(view: View, findings: pl.DataFrame) -> str:
+def _cards(view: View, title: str, findings: pl.DataFrame, most: int) -> str:
     if findings.is_empty():
         return ""
-    return markup.section("Ended in this period") + _cards(view, findings, MOST_ENDED)
-
-
-def _cards(view: View, findings: pl.DataFrame, most: int) -> str:
     shown = findings.head(most).iter_rows(named=True)
     cards = "".join(markup.card(each, view.finding_link(each["id"]), view.zone) for each in shown)
-    more = markup.link(
-        f"{findings.height - most:,} more under Incidents", view.link("incident", since=view.since)
-    )
-    return cards + f"<p>{more}</p>" * (findings.height > most)
+    more = markup.link(f"{findings.height - most:,} more", view.link("incident", since=view.since))
+    return f'<p class="gl-list"><b>{title}</b> {more * (findings.height > most)}</p>{cards}'
 
 
 def _heat(view: View, findings: pl.DataFrame) -> None:
@@ -124,7 +122,7 @@ def _chosen_metric(view: View) -> str:
         [*_USUAL_METRICS, *sorted(FEATURE_DOCS.keys() - _USUAL_METRICS)],
         format_func=lambda name: _USUAL_METRICS.get(name, name),
         width=260,
-        **_bound("metric", metric),
+        **ui.bound("metric", metric),
     )
     return metric
 
@@ -138,15 +136,16 @@ def _hours(view: View) -> str:
     totals = wording.records(overall(accounts, "user", Prices()).filter(pl.col("runs") > 0))
     parts = [markup.section("Where the GPU-hours went", "in this period")]
     for total in totals:
-        held = f"{counted(total['runs'], 'simulated run' if total['simulated'] else 'run')} held"
+        runs = counted(total["runs"], "simulated run" if total["simulated"] else "run")
+        held = f"{runs} held <b>{hours.amount(total['allocated_gpu_h'])}</b> GPU-hours."
         causes = " · ".join(
             f"{markup.link(kind, hours.cause_link(view, kind))} {hours.amount(gpu_h)}"
             for kind, gpu_h in total["lost_by_cause"].items()
         )
         by_user = markup.link("By user", view.link("efficiency", since=view.since))
         parts += [
-            f'<p class="gl-extremes">{held} <b>{hours.amount(total["allocated_gpu_h"])}</b> GPU-hours. {by_user}</p>',
+            f'<p class="gl-line">{held} {by_user}</p>',
             hours.bar(total),
-            f'<p class="gl-extremes">Lost to {causes}</p>' * bool(causes),
+            f'<p class="gl-line">Lost to {causes}</p>' * bool(causes),
         ]
     return "".join(parts) + markup.aside("No job held a GPU.") * (not totals)

@@ -5,7 +5,6 @@ from datetime import datetime
 import polars as pl
 
 from gpulens_core.feature_columns import FEATURE_DOCS
-from gpulens_core.findings import SEVERITIES
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import files_between, latest, reading, scan_columns
 from gpulens_core.tables import SCHEMAS
@@ -19,14 +18,8 @@ NODE = ("cluster", "node")
 
 
 def costliest_first(findings: pl.DataFrame) -> pl.DataFrame:
-    """A critical finding with no estimate, such as a lost GPU, leads: its cost is unknown, not nothing."""
-    lost = pl.col("lost_gpu_seconds")
-    urgent = lost.is_null() & (pl.col("severity") == "critical")
-    return findings.sort(urgent, lost, _severity(), "start", "id", descending=True, nulls_last=True)
-
-
-def _severity() -> pl.Expr:
-    return pl.col("severity").replace_strict({name: n for n, name in enumerate(SEVERITIES)}, default=None)
+    """Those with no estimate stay in their order, at the end."""
+    return findings.sort("lost_gpu_seconds", descending=True, nulls_last=True, maintain_order=True)
 
 
 def troubled_nodes(findings: pl.DataFrame) -> pl.DataFrame:
