@@ -41,7 +41,8 @@ class Easy(Policy):
 
     def backfill(self, first: Job, others: list[Job], now_s: float) -> None:
         pool = self.pool
-        if not (others := fitting(others, pool.free)):
+        # The plain comparison spares most of the calls, in the hottest loop of a replay.
+        if not (others := [job for job in others if job.need <= pool.free and fits(job.need, pool.free)]):
             return
         ends = [(run.start_s + job.limit_s, run.holds) for job, run in pool.running.items()]
         reservation = reserve(first.need, pool.free, ends)
@@ -100,11 +101,6 @@ class _Use:
 
     def change(self, share: float, now_s: float) -> None:
         self._mean, self._share, self._since_s = self.at(now_s), self._share + share, now_s
-
-
-def fitting(jobs: Iterable[Job], room: Amounts) -> list[Job]:
-    # The plain comparison spares most of the calls, in the hottest loop of a replay.
-    return [job for job in jobs if job.need <= room and fits(job.need, room)]
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import polars as pl
 
 from gpulens_core.errors import UserError
+from gpulens_core.findings import counted
 from gpulens_planner.replay.what_if import WHOLE, Change, model_resource
 from gpulens_planner.workload.demand import demand
 from gpulens_planner.workload.measures import Resource
@@ -46,7 +47,9 @@ def as_it_is(
         wanted = asked if knows_starts(own) and not given else asked[:1]
         guesses = {name: _implied(own, name) for name in wanted if name not in capacities[cluster]}
         capacities[cluster] |= {name: count * WHOLE[name] for name, count in guesses.items()}
-        if words := [f"{count:,} {label(name)}" for name, count in guesses.items() if name not in given]:
+        if words := [
+            counted(count, label(name)[:-1]) for name, count in guesses.items() if name not in given
+        ]:
             basis = "the most that jobs held at once" if knows_starts(own) else "demand 95% of the time"
             assumed[basis].append(" and ".join(words) + (cluster and f" in {cluster}"))
     for has in capacities.values():
@@ -104,6 +107,10 @@ def _apportioned(capacities: Capacities, change: Change) -> dict[str, int]:
         raise UserError(
             f"The trace does not say how much there is of {label(resource)}. Give "
             f"{'each cluster' if len(capacities) > 1 else 'it'} an amount with --capacity."
+        )
+    if resource not in WHOLE and not any(":" in name for has in capacities.values() for name in has):
+        raise UserError(
+            "The trace does not tell models of GPU apart on its nodes. Change plain gpus instead."
         )
     if (total := round((sum(olds) * change.times + change.plus) / one)) < 0:
         raise UserError(f"That leaves less than no {label(resource)}.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from gpulens_planner.replay.amounts import Amounts, fits
@@ -131,24 +131,23 @@ class _Replay:
         self.changed.add(cluster)
 
     def take_back(self, cluster: int, attempt: Attempt) -> None:
-        """The job needs more than it kept. The latest jobs to start on what it lent lose their work."""
+        """The job needs more than it kept. Later jobs make room, the latest first, or else it has to go."""
         pool, run = self.pools[cluster], self.pools[cluster].running[attempt.job]
         lent = attempt.job.need - run.holds
-        for job in reversed(list(pool.running)):
-            if fits(lent, pool.free):
-                break
+        later = list(takewhile(lambda job: job is not attempt.job, reversed(pool.running)))
+        if not fits(lent, pool.free + sum(pool.running[job].holds for job in later)):
+            self.evict(cluster, attempt.job)
+            return
+        for job in later:
             wanted, free, held = map(pool.named, (lent, pool.free, pool.running[job].holds))
-            if job is attempt.job:  # it had itself borrowed, from an older job that has since grown
-                return self.evict(cluster, job)
             if any(held[name] and wanted[name] > free[name] for name in pool.resources):
                 self.evict(cluster, job)
         pool.free -= lent
         run.holds, attempt.took_back_s = attempt.job.need, self.now_s
         self.changed.add(cluster)
-        return None
 
     def evict(self, cluster: int, job: Job) -> None:
-        """It goes back to its old place in the queue."""
+        """It loses its work, and goes back to its old place in the queue."""
         pool, attempt = self.pools[cluster], self.latest[job]
         attempt.end_s, attempt.evicted = self.now_s, True
         pool.free += pool.running.pop(job).holds

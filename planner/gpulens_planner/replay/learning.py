@@ -44,18 +44,21 @@ class Needs:
     def __init__(self, resources: tuple[str, ...]) -> None:
         self._resources = resources
         self._uses: defaultdict[Hashable, deque[Amounts]] = defaultdict(partial(deque, maxlen=_USES_KEPT))
+        self._guesses: dict[Hashable, Amounts] = {}
 
     def learn(self, job: Job, used: Amounts) -> None:
-        self._uses[job.user, job.name, job.need].append(used)
+        kind = job.user, job.name, job.need
+        (uses := self._uses[kind]).append(used)
+        if len(uses) < _FEWEST_USES or job.need in uses:
+            self._guesses.pop(kind, None)
+            return
+        named = [unpack(self._resources, used) for used in uses]
+        peaks = {name: max(used[name] for used in named) for name in self._resources}
+        self._guesses[kind] = pack(self._resources, enough(peaks, unpack(self._resources, job.need)))
 
     def guess(self, job: Job) -> Amounts:
         """Enough for the most that its latest runs used. All that it asks for, until it has had a few."""
-        uses = self._uses.get((job.user, job.name, job.need), ())
-        if len(uses) < _FEWEST_USES or job.need in uses:
-            return job.need
-        named = [unpack(self._resources, used) for used in uses]
-        peaks = {name: max(used[name] for used in named) for name in self._resources}
-        return pack(self._resources, enough(peaks, unpack(self._resources, job.need)))
+        return self._guesses.get((job.user, job.name, job.need), job.need)
 
 
 def enough(used: Mapping[str, int], asked: Mapping[str, int]) -> dict[str, int]:

@@ -37,9 +37,9 @@ class Pool:
     just_started: list[Job] = field(default_factory=list)
 
     def start(self, job: Job, now_s: float, keeps: Amounts | None = None) -> None:
-        """All that the job asks for must be free. What it does not keep of that is lent to others."""
+        """What it does not keep of its request is lent to others, until it turns out to need more."""
         holds = job.need if keeps is None else keeps
-        if not (fits(job.need, self.free) and fits(holds, job.need)):
+        if not (fits(holds, self.free) and fits(holds, job.need)):
             raise ValueError(f"There is no room for job {job.number}.")
         del self.waiting[job]
         self.running[job] = Run(now_s, holds)
@@ -64,7 +64,7 @@ class Policy:
         self.pool = pool
 
     def submitted(self, job: Job, now_s: float) -> None:
-        """It joined the queue, or came back to it because what it had borrowed was taken back."""
+        """It joined the queue, or came back to it having been evicted."""
 
     def withdrawn(self, job: Job, now_s: float) -> None:
         """It left the queue, to run elsewhere."""

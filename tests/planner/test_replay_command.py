@@ -1,0 +1,199 @@
+"""`gpulens plan replay`, its what-ifs, and the published figures."""
+
+import json
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from gpulens.cli import app
+from gpulens_core.errors import UserError
+from gpulens_core.store.layout import Store
+from gpulens_planner.replay.comparison import compare
+from gpulens_planner.workload.reading import read_workload
+from support.job_history import GIB, HOUR, jobs_of, node, watched
+from support.results import HOSTILE, commit, table
+
+TWO_CLUSTERS = "cluster,submit_s,run_s,gpus\neast,0,3600,8\neast,0,3600,8\nwest,0,3600,4\n"
+
+
+def output(*arguments):
+    done = CliRunner().invoke(app, ["plan", "replay", *map(str, arguments)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout) if "--json" in arguments else done.stdout
+
+
+def results(*arguments):
+    found = output(*arguments, "--json")
+    return [found, *found["alternatives"]]
+
+
+def store_of(folder, runs, nodes):
+    store = Store.create(str(folder / "store"))
+    commit(store, jobs=jobs_of(*runs), nodes=table("nodes", nodes))
+    return store.root
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """One node. Every hour come two jobs of an hour, each of which asks for all 8 GPUs and uses 2."""
+    runs = [watched(n // 2 * HOUR, gpus=8, gpus_used=2, time_limit_s=2 * HOUR, wait_s=0) for n in range(8)]
+    return store_of(tmp_path_factory.mktemp("replay"), runs, [node(0, "n1")])
+
+
+@pytest.fixture
+def trace(tmp_path):
+    def write(text):
+        (tmp_path / "trace.csv").write_text(text)
+        return tmp_path / "trace.csv"
+
+    return write
+
+
+def test_an_administrators_three_questions_in_one_call(store):
+    found = results(store, "--policy", "easy,profile", "--what-if", "right-size", "--what-if", "gpus=+8")
+    assert [(each["policy"], each["what_if"], each["mean_wait_s"] / HOUR) for each in found] == [
+        ("easy", None, 2),
+        ("profile", None, 0.875),
+        ("easy", "right-size", 0),
+        ("profile", "right-size", 0),
+        ("easy", "gpus=+8", 0),
+        ("profile", "gpus=+8", 0),
+    ]
+    assert found[-1]["capacity"] == {"gpus": 16, "cpus": 128, "memory_bytes": 1024 * GIB}
+    assert [each["utilization_pct"] for each in found[::2]] == [100, 50, 100]
+    first = found[0]
+    assert (first["jobs"], first["mean_bounded_slowdown"], first["max_wait_s"]) == (8, 3, 4 * HOUR)
+    assert (first["resource"], first["recorded_mean_wait_s"], first["notes"]) == ("gpus", 0, [])
+
+
+def test_the_table_shows_only_the_columns_that_matter(store):
+    plain, compared = output(store), output(store, "--what-if", "cloud=2.5@0s")
+    assert re.search(r"easy +8 +2\.0 h .* 3\.0 +100\.0%", plain)
+    assert "Cloud" not in plain
+    assert re.search(r"cloud=2\.5@0s +8 +0 s +-100% .* 4 +80\n", compared)
+
+
+def test_lost_work_is_counted(tmp_path):
+    runs = [watched(n * HOUR, gpus=8, gpus_used=2 if n < 3 else 8) for n in range(4)]
+    borrower = watched(3 * HOUR + 900, gpus=4, user="bo")
+    [found] = results(store_of(tmp_path, [*runs, borrower], [node(0, "n1")]), "--policy", "profile")
+    assert (found["jobs"], found["evictions"], found["lost_hours"], found["max_wait_s"]) == (5, 1, 1, 2700)
+    assert found["utilization_pct"] == 100 * (3 * 8 + (2 + 8) / 2 + 1 + 4) / (5 * 8)
+    assert found["fairness"] == round(2.75**2 / (2 * (1 + 1.75**2)), 3)
+
+
+def test_a_job_waits_for_its_own_model_of_gpu_and_for_memory(tmp_path):
+    nodes = [node(0, "a", gpu_model="A100"), node(0, "t", gpu_model="T4")]
+    runs = [watched(0, gpus=8, gpu_model="A100", memory_requested_bytes=400 * GIB) for _ in range(2)]
+    changes = "gpus:t4=+8", "gpus:A100=+8", "gpus:a100=+8,memory=500G"
+    found = results(store_of(tmp_path, runs, nodes), *(f"--what-if={each}" for each in changes))
+    assert [each["max_wait_s"] for each in found] == [HOUR, HOUR, 0, HOUR]
+    assert [each["capacity"]["gpus"] for each in found] == [16, 24, 24, 24]
+
+
+def test_parts_of_a_gpu_share_one(trace):
+    pods = trace("submit_s,run_s,gpus,gpu_milli\n0,9,1,500\n0,9,1,500\n0,9,1,500\n")
+    assert results(pods, "--capacity", "gpus=1")[0]["mean_wait_s"] == 3
+
+
+def test_several_clusters(trace):
+    changes = "route", "gpus=+8", "east/gpus=+8", " GPUs = -25% "
+    found = results(
+        trace(TWO_CLUSTERS),
+        "--capacity",
+        "east/gpus=8,west/gpus=12",
+        *(f"--what-if={each}" for each in changes),
+    )
+    assert [
+        (each["capacity"]["gpus"], each["jobs"], each["max_wait_s"], each["moved_jobs"]) for each in found
+    ] == [
+        (20, 3, HOUR, 0),
+        (20, 3, 0, 1),
+        (28, 3, HOUR, 0),
+        (28, 3, 0, 0),
+        (15, 1, 0, 0),
+    ]
+    assert found[0]["notes"][-1] == "Left out 2 jobs too large for GPUs = -25%."
+    assert not any("states no capacity" in note for note in found[0]["notes"])
+    assert results(trace(TWO_CLUSTERS), "--cluster", "west")[0]["jobs"] == 1
+
+
+def test_what_is_assumed_is_said(trace):
+    path = trace("submit_s,run_s,gpus\n0,1000,4\n1,10,4\n2,0,1\n1000,1,1\n")
+    found = output(path, "--policy", "fair-share", "--what-if", "right-size,route", "--json")
+    assert found["capacity"] == {"gpus": 4, "cpus": None, "memory_bytes": None}
+    assert (found["fairness"], found["recorded_mean_wait_s"], found["cloud_cost"]) == (None, None, None)
+    for words in (
+        "95% of the time: 4 GPUs",
+        "limit of a year",
+        "no time",
+        "right-size",
+        "route",
+        "same as easy",
+    ):
+        assert words in " ".join(found["notes"])
+
+
+def test_known_waits_give_the_capacity_that_was_really_held(trace):
+    [found] = results(trace("submit_s,wait_s,run_s,gpus,cpus\n0,0,9,4,8\n0,5,9,2,8\n0,20,9,4,8\n"))
+    assert found["capacity"] == {"gpus": 6, "cpus": 16, "memory_bytes": None}
+
+
+def test_rules_bind_planning_alone(store, tmp_path):
+    (rules := tmp_path / "rules.toml").write_text('[[limit]]\nname = "one"\njobs = 1\n')
+    found = results(store, "--capacity", "gpus=16", "--policy", "easy,planning", "--rules", rules)
+    assert [each["mean_wait_s"] for each in found] == [0, 2 * HOUR]
+
+
+def test_a_clusters_name_stays_text(tmp_path):
+    text = output(store_of(tmp_path, [watched(0, cluster=HOSTILE)], []))
+    assert "1 GPUs" not in text
+    assert "\\x1b" in text
+    assert "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--policy=sjf", "no policy 'sjf'. Choose from fcfs"),
+        ("--what-if=more", "not a what-if"),
+        ("--what-if=", "not a what-if"),
+        ("--what-if=cloud=-1", "not a what-if"),
+        ("--what-if=gpus=nan", "not a what-if"),
+        ("--what-if=gpus=1,024", "'024' is not a what-if"),
+        ("--what-if=memory=512", "memory=4T"),
+        ("--what-if=gpus=-200%", "less than no GPUs"),
+        ("--what-if=gpus=0", "Every job is too large for gpus=0"),
+        ("--what-if=cpus=+8", "No job in the trace asks for CPUs"),
+        ("--what-if=north/gpus=+8", "no cluster 'north'. It names east, west"),
+        ("--what-if=gpus:h100=+8", "does not tell"),
+        ("--capacity=route", "not a capacity"),
+        ("--cluster=north", "no cluster 'north'"),
+        ("--rules=rules.toml", "Add --policy planning"),
+    ],
+)
+def test_bad_input_names_its_cause(trace, arguments, message):
+    with pytest.raises(UserError, match=re.escape(message)):
+        output(trace(TWO_CLUSTERS), arguments)
+
+
+def test_published_figures_on_kth_sp2(corpus):
+    easy, *others = results(
+        corpus / "traces/KTH-SP2.swf", "--policy", "easy,sjbf", "--what-if", "exact-limits"
+    )
+    published = [
+        (92.58, 15_696.8, 309_231),
+        (69.41, 14_764.0, 372_238),
+        (71.72, 15_187.6, 356_843),
+        (49.85, 14_296.0, 335_193),
+    ]
+    for found, (slowdown, flow_s, longest_s) in zip([easy, *others], published, strict=True):
+        assert (found["jobs"], found["max_flow_s"]) == (28_481, longest_s)
+        assert found["mean_bounded_slowdown"] == pytest.approx(slowdown, rel=0.01)
+        assert found["mean_flow_s"] == pytest.approx(flow_s, rel=0.001)
+
+    [profile] = compare(read_workload(str(corpus / "traces/KTH-SP2.swf")), ["profile"]).results
+    assert profile.mean_bounded_slowdown < 63.5  # that of EASY++
+    for tail in ("p95_wait_s", "p99_wait_s", "max_wait_s"):
+        assert getattr(profile, tail) < 1.05 * easy[tail]
