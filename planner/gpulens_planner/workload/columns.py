@@ -51,11 +51,19 @@ def plain_name(cell: str) -> str:
 
 
 def numbers(cells: pl.Series, delimiter: str) -> pl.Series:
-    """Null where a cell is no amount. A comma is a decimal point where that is the only way to read it."""
-    if delimiter != ",":
+    """Null where a cell is no amount. So is 1,500 where semicolons show that it may be one and a half."""
+    cells = cells.str.normalize("NFKC").str.replace_all(r"([0-9]) ([0-9]{3})", "$1$2")
+    if delimiter == ",":
+        cells = _without(",", cells, r"^[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$")
+    else:
+        cells = _without(".", cells, r"^[1-9][0-9]{0,2}((\.[0-9]{3})+,[0-9]+|(\.[0-9]{3}){2,})$")
         cells = cells.str.replace(r"^(0|[0-9]{4,}),([0-9]+)$|^([0-9]+),([0-9]{1,2}|[0-9]{4,})$", "$1$3.$2$4")
     amounts = cells.cast(pl.Float64, strict=False)
     return pl.select(pl.when(amounts.is_between(0, _LARGEST)).then(amounts)).to_series()
+
+
+def _without(separator: str, cells: pl.Series, grouped: str) -> pl.Series:
+    return cells.str.replace_all(separator, "", literal=True).zip_with(cells.str.contains(grouped), cells)
 
 
 def lengths(cells: pl.Series) -> pl.Series:

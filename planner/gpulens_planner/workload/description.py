@@ -86,8 +86,8 @@ class Description:
     notes: list[str]
 
 
-def describe(workload: Workload) -> Description:
-    """It must have a job that ran."""
+def describe(workload: Workload, *, with_classes: bool = True) -> Description:
+    """It must have a job that ran. Classes take a second, most of it to import scikit-learn."""
     jobs, resource = workload.jobs, main_resource(workload.jobs)
     submit_s = np.sort(pl.concat([jobs["submit_s"], workload.unstarted["submit_s"]]).to_numpy())
     clock_s, origin = wall_clock_s(workload, submit_s), workload.origin
@@ -114,7 +114,7 @@ def describe(workload: Workload) -> Description:
         limit_used_pct=_spread(jobs, _LIMIT_USED_PCT),
         kinds=_parts(jobs, kind),
         clusters=_parts(jobs, pl.col("cluster")),
-        classes=classes(jobs, resource),
+        classes=classes(jobs, resource) if with_classes else [],
         demand=demand(jobs, workload.nodes, resource),
         cpu_demand=demand(jobs, workload.nodes, "cpus") if resource == "gpus" else None,
         notes=list(workload.notes),

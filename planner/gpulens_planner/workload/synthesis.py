@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from gpulens_core.errors import UserError
 from gpulens_planner.workload.arrivals import Rhythm
 from gpulens_planner.workload.cleaning import assemble
 from gpulens_planner.workload.curves import Curve, apportion, with_total
+from gpulens_planner.workload.dealing import by_work
 from gpulens_planner.workload.measures import (
     WEEK_S,
     Floats,
@@ -38,7 +40,7 @@ _USED = {  # each with the most that it can be
 def synthesize(source: Workload, seed: int = 0, length_s: float | None = None, load: float = 1) -> Workload:
     """`length_s` is from the first submission to the last, and `load` is a multiple of the source's."""
     rng, resource = np.random.default_rng(seed), main_resource(source.jobs)
-    real = _in_bursts(source)
+    real = _in_bursts(source).with_columns(work=pl.col("run_s") * amounts(source.jobs, resource))
     span_s = float(np.ptp(real["submit_s"].to_numpy()))
     if real.height < FEWEST_JOBS or not span_s:
         raise UserError(f"A model needs {FEWEST_JOBS} or more jobs that ran, not all submitted at once.")
@@ -49,11 +51,10 @@ def synthesize(source: Workload, seed: int = 0, length_s: float | None = None, l
     kinds = real.sort("kind", "run_s", maintain_order=True).partition_by("kind")
     counts = apportion(np.array([kind.height for kind in kinds], dtype=float), count, rng)
     made = pl.concat(_jobs_like(kind, many, rng) for kind, many in zip(kinds, counts, strict=True) if many)
-    work = amounts(real, resource) @ real["run_s"].to_numpy() * load * length_s / span_s
-    made = made.with_columns(
-        run_s=with_total(made["run_s"].to_numpy(), amounts(made, resource), work),
-        submit_s=_submit_s(real, made["opens_burst"].to_numpy(), length_s, load, rng),
-    )
+    work, sizes = real["work"].to_numpy().sum() * load * length_s / span_s, amounts(made, resource)
+    run_s = with_total(made["run_s"].to_numpy(), sizes, work)
+    submit_s = _submit_s(real, made["opens_burst"].to_numpy(), sizes * run_s, length_s, load, rng)
+    made = made.with_columns(run_s=run_s, submit_s=submit_s)
     # Ties count in a distribution: a source in whole seconds has many gaps of exactly 0 and 1.
     made = made.with_columns(pl.col(name).round(_decimals(real[name])) for name in ("run_s", "submit_s"))
     made = made.with_columns(pl.col("run_s").clip(min(real["run_s"].to_numpy().min(), 1)))
@@ -73,32 +74,37 @@ def _in_bursts(source: Workload) -> pl.DataFrame:
     same = [pl.col(name).eq_missing(pl.col(name).shift()) for name in ("kind", "user")]
     jobs = jobs.with_columns(clock_s=clock_s - clock_s.min() // WEEK_S * WEEK_S, kind=size.rank("dense"))
     jobs = jobs.with_columns(gap_s=gap_s, opens_burst=~pl.all_horizontal(is_quick, *same).fill_null(False))
-    return jobs.with_columns(burst=pl.col("opens_burst").cum_sum(), run_before_s=pl.col("run_s").shift())
+    burst = pl.col("opens_burst").cum_sum()
+    return jobs.with_columns(burst_size=pl.len().over(burst), run_before_s=pl.col("run_s").shift())
 
 
 def _jobs_like(kind: pl.DataFrame, count: int, rng: np.random.Generator) -> pl.DataFrame:
-    """New run times, each with the request of a job that ran about as long, put in bursts."""
+    """New run times, each with the request and the size of burst of a job that ran about as long."""
     real_s = kind["run_s"].to_numpy()
     run_s = Curve.fit(real_s).draw(count, rng)
     share = (np.arange(count) + rng.random(count)) / count
     near = (share * kind.height).astype(int) + rng.integers(-_NEIGHBOURS, _NEIGHBOURS + 1, count)
-    jobs = kind.select(*_ASKED, *_NAMES, *_USED, "gpus_used")[near.clip(0, kind.height - 1)]
+    jobs = kind.select(*_ASKED, *_NAMES, *_USED, "gpus_used", "burst_size")[near.clip(0, kind.height - 1)]
     # Neighbours in this order have run times as alike as those in real bursts.
     later = kind.filter(~pl.col("opens_burst"))
     alike = correlation(ranks(later["run_s"].to_numpy()), ranks(later["run_before_s"].to_numpy())) or 0
     order = share + rng.normal(0, math.sqrt((1 / max(alike, 0.01) - 1) / 12 + 1e-12), count)
-    jobs = jobs.with_columns(run_s=run_s, order=order).sort("user", "order").drop("order")
-    sizes = np.unique(kind["burst"].to_numpy(), return_counts=True)[1]
-    firsts = np.cumsum(rng.permutation(np.tile(sizes, math.ceil(count / kind.height))))
-    return jobs.with_columns(opens_burst=np.isin(np.arange(count), np.append(firsts, 0)))
+    jobs = jobs.with_columns(run_s=run_s, order=order).sort("burst_size", "user", "order")
+    place = pl.int_range(pl.len()).over("burst_size")
+    return jobs.with_columns(opens_burst=place % pl.col("burst_size") == 0)
 
 
 def _submit_s(
-    real: pl.DataFrame, opens: np.ndarray, length_s: float, load: float, rng: np.random.Generator
+    real: pl.DataFrame,
+    opens: NDArray[np.bool],
+    work: Floats,
+    length_s: float,
+    load: float,
+    rng: np.random.Generator,
 ) -> Floats:
     """More load is several streams at the source's pace laid over each other, and less is one with holes."""
     clock_s, real_opens = real["clock_s"].to_numpy(), real["opens_burst"].to_numpy()
-    rhythm = Rhythm.fit(clock_s, clock_s[real_opens], clock_s[np.roll(real_opens, -1)])
+    rhythm = Rhythm.fit(clock_s, real_opens, real["work"].to_numpy())
     gaps_s = np.zeros(len(opens))
     gaps_s[~opens] = rng.permutation(
         Curve.fit(real["gap_s"].to_numpy()[~real_opens]).draw((~opens).sum(), rng)
@@ -112,7 +118,10 @@ def _submit_s(
         starts_s[stream] = rhythm.starts_s(
             sizes[stream], lasts_s[stream], clock_s[0], clock_s[0] + length_s, rng
         )
-    submit_s: Floats = starts_s.round(_decimals(real["submit_s"]))[burst] + into_burst_s
+    due = rhythm.work_due(starts_s[:bursts], rng)
+    places, firsts = by_work(np.bincount(burst), np.bincount(burst, work), due, rng), np.flatnonzero(opens)
+    slot = np.arange(len(opens)) + (firsts[places] - firsts)[burst]
+    submit_s: Floats = (starts_s.round(_decimals(real["submit_s"]))[burst] + into_burst_s)[slot]
     return submit_s
 
 

@@ -57,6 +57,8 @@ def read_table(text: str, header: Header, zone: tzinfo | None) -> Workload:
     if of_nodes:
         nodes = kinds_of_node(rows.with_columns(gpu_model=pl.col("gpu_models").list.first()))
         return Workload(JOB.to_frame(), nodes, notes=tuple(notes))
+    if _has_day_numbers(rows):
+        raise UserError("Its times are a spreadsheet's day numbers. Save them as 2026-03-01 14:00:00.")
     rows, impossible = _jobs(rows, has_start="start" in found)
     origin = None
     if (rows.select(pl.col("submit_s").median()).item() or 0) >= _EPOCH_FROM_S:
@@ -105,7 +107,11 @@ def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
         for cells in reader:
             if reader.line_num + header.line > line and len(cells) != len(header.names):
                 raise csv.Error
-            if "".join(cells).strip() and not cells[0].startswith("#") and not _is_header(cells, header):
+            if (
+                "".join(cells).strip()
+                and not cells[0].startswith(("# ", "```"))
+                and not _is_header(cells, header)
+            ):
                 yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error:
@@ -142,6 +148,12 @@ def _values(cells: pl.DataFrame, header: Header, zone: tzinfo) -> tuple[pl.DataF
         share = gpus / gpus.ceil() * (pl.col("gpu_share").fill_null(1) if "gpu_share" in values else 1)
         rows = rows.with_columns(gpus=gpus.ceil(), gpu_share=pl.when(gpus > 0).then(share))
     return conform(rows, _CELLS), notes
+
+
+def _has_day_numbers(rows: pl.DataFrame) -> bool:
+    """As seconds, they would be a whole trace between 10:00 and 15:00 of its first day, in fractions."""
+    times = rows["submit_s"].drop_nulls()
+    return times.is_between(36_526, 54_789).all() and (times != times.round(3)).any()  # 2000 to 2050
 
 
 def _jobs(rows: pl.DataFrame, *, has_start: bool) -> tuple[pl.DataFrame, list[str]]:
