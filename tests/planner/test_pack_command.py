@@ -58,7 +58,8 @@ def test_without_a_policy_all_are_compared(output):
 def test_a_list_typed_by_hand_gives_the_same(output):
     nodes = "\ufeffGPU Model; GPUs; CPUs; Memory GiB\r\nV100; 4; 4; 64\r\n\r\nT4; 4; 16; 64\r\n"
     pods = "gpus,cpus,memory_gib,count\n0.5,2,1,3\n"
-    assert output(nodes, pods, "--json") == output(NODES, PODS, "--json")
+    sheets = NODES + ",-,-,-,\nTotal,20000,131072,8,\n", PODS + "TOTAL,2000,1024,1,1000,\n"
+    assert output(nodes, pods, "--json") == output(*sheets, "--json") == output(NODES, PODS, "--json")
 
 
 def test_a_job_over_several_nodes_is_a_pod_on_each(output):
@@ -88,6 +89,7 @@ def test_a_store_gives_both_nodes_and_jobs(tmp_path):
         (NODES + "a,1000,1,8,T4\n", PODS, [], "Line 4 lists 'a' again"),
         (NODES + "c,1000,1,-8,T4\n", PODS, [], "line 4.*gpu is not a number"),
         ("node,gpus\nc,1.5\n", PODS, [], "parts of GPUs"),
+        (NODES + "c,64,1,8,T4\n", PODS, [], "Line 4 has less than one CPU"),
         ("node,cpus\nc,8\n", PODS, [], "No node has a GPU"),
         ("node,gpus\n", PODS, [], "No node has a GPU"),
         ("count,gpus\n1e15,8\n", PODS, [], "over 20,000 nodes"),

@@ -37,7 +37,7 @@ def read_inventory(nodes_source: str, pods_source: str) -> Inventory:
     nodes = read_workload(nodes_source).nodes if _is_folder(nodes_source) else _node_rows(nodes_source)
     if _is_folder(pods_source):
         return inventory(nodes, jobs_of(read_workload(pods_source)))
-    pods, notes = read_rows(pods_source)
+    pods, notes = _rows(pods_source)
     share = pl.col("gpu_share")
     pods, impossible = sift(
         pods, {"the share of a GPU is 0, or more than all of it": (share == 0) | (share > 1)}
@@ -71,13 +71,26 @@ def _is_folder(source: str) -> bool:
     return source.startswith("s3://") or Path(source).is_dir()
 
 
+def _rows(source: str) -> tuple[pl.DataFrame, list[str]]:
+    """Without a spreadsheet's row of units or of totals."""
+    rows, notes = read_rows(source)
+    is_total = (
+        pl.coalesce("node", "id", "name").str.contains(r"(?i)^((grand )?totals?|sum):?$").fill_null(False)
+    )
+    return rows.filter(~is_total, pl.any_horizontal(pl.col("gpus", *_AMOUNTS).is_not_null())), notes
+
+
 def _node_rows(source: str) -> pl.DataFrame:
     """In order of name. Every figure is a share of the capacity, so a bad row is not just left out."""
-    rows, faults = read_rows(source)
+    rows, faults = _rows(source)
     faults = [fault.replace("Left out", "Mend") for fault in faults]
     rows = rows.with_columns(name=pl.coalesce("node", "name"), gpu_model=pl.col("gpu_models").list.first())
     if rows["submit_s"].count() or (rows["gpu_share"] < 1).any():
         faults.append("It has times or parts of GPUs, as a list of pods does.")
+    if (tiny := rows.filter(pl.col("gpus") > 0, pl.col("cpus") < 1)).height:
+        faults.append(
+            f"Line {tiny['line'][0]} has less than one CPU. `cpu_milli` is in thousandths, as in 32000."
+        )
     if (again := rows.filter(~pl.col("name").is_first_distinct()).drop_nulls("name")).height:
         faults.append(f"Line {again['line'][0]} lists {again['name'][0]!r} again.")
     if faults:
