@@ -1,4 +1,4 @@
-"""The filters' controls. The address is the truth: each control is set from it, and writes to it."""
+"""The filters' controls."""
 
 import zoneinfo
 from collections.abc import Callable, Iterable
@@ -39,7 +39,7 @@ def show_filters(view: View, page: Page) -> None:
             _choice("Severity", chosen.severity, SEVERITIES, "Any severity", _or_worse)
         if "kind" in shown:
             st.multiselect(
-                "Kind", KINDS, placeholder="All kinds", width=220, **_bound("kind", [*chosen.kind])
+                "Kind", KINDS, placeholder="All kinds", width=220, **ui.bound("kind", [*chosen.kind])
             )
         if "time" in shown and not own:
             st.html(markup.aside(_span_in_words(view)))
@@ -53,26 +53,12 @@ def _span_in_words(view: View) -> str:
 
 def show_zone(view: View) -> None:
     name = view.filters.tz or "UTC"
-    st.selectbox("Time zone", _zones(), width=190, **_bound("tz", name))
+    st.selectbox("Time zone", _zones(), width=190, **ui.bound("tz", name))
 
 
 @cache
 def _zones() -> list[str]:
     return ["UTC", *sorted(zoneinfo.available_timezones() - {"UTC", "localtime", "Factory"})]
-
-
-def _bound(name: str, value: object, write: Callable[[Any], None] | None = None) -> dict[str, Any]:
-    key = f"filter-{name}"
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
-
-    def changed() -> None:
-        if write:
-            write(st.session_state[key])
-        else:
-            ui.set_query(**{name: st.session_state[key]})
-
-    return {"key": key, "on_change": changed, "label_visibility": "collapsed"}
 
 
 def _choice(
@@ -86,7 +72,7 @@ def _choice(
 ) -> None:
     listed = list(dict.fromkeys([*options, *filter(None, [value])]))
     look: dict[str, Any] = {"placeholder": placeholder, "accept_new_options": typed, "width": 160}
-    st.selectbox(label, listed, None, words, **look, **_bound(label.lower(), value))
+    st.selectbox(label, listed, None, words, **look, **ui.bound(label.lower(), value))
 
 
 def _or_worse(severity: str) -> str:
@@ -113,7 +99,7 @@ def _period(view: View, own_period: str | None) -> None:
         else:
             ui.set_query(since=None if choice == _OWN else choice, until=None)
 
-    st.selectbox("Period", list(words), format_func=words.get, width=160, **_bound("period", preset, write))
+    st.selectbox("Period", list(words), format_func=words.get, width=160, **ui.bound("period", preset, write))
     if preset == _BETWEEN:
         _moment(view, "From", "since", since)
         _moment(view, "To", "until", until)
@@ -126,4 +112,4 @@ def _moment(view: View, label: str, name: str, moment: datetime) -> None:
     wall = moment.astimezone(view.zone).replace(tzinfo=None, second=0, microsecond=0)
     first, last = date(YEARS[0] - 1, 12, 31), date(YEARS[1], 1, 1)  # a zone may be a day from UTC
     look: dict[str, Any] = {"format": "YYYY-MM-DD", "step": 60, "width": 190}
-    st.datetime_input(label, min_value=first, max_value=last, **look, **_bound(name, wall, write))
+    st.datetime_input(label, min_value=first, max_value=last, **look, **ui.bound(name, wall, write))

@@ -34,9 +34,9 @@ class Gate:
 
     def _objection(self, scope: Scope) -> str | None:
         path: str = scope["path"]
-        if self._access.settings.proxy_secret and path != self._health:
-            if not self._access.is_from_proxy(Headers(scope=scope).getlist(PROXY_SECRET_HEADER)):
-                return f"Open this dashboard through its proxy, which must send {PROXY_SECRET_HEADER}."
+        guarded = self._access.settings.proxy_secret and path != self._health
+        if guarded and not self._access.is_from_proxy(Headers(scope=scope).getlist(PROXY_SECRET_HEADER)):
+            return f"Open this dashboard through its proxy, which must send {PROXY_SECRET_HEADER}."
         if _UPLOADS in path and path.partition(_UPLOADS)[2].partition("/")[0] not in self._uploaders:
             return "This session may not upload."
         return None

@@ -1,5 +1,8 @@
 """What pages draw with. Streamlit's own labels and alerts read Markdown, so names go through here."""
 
+from collections.abc import Callable
+from typing import Any
+
 import polars as pl
 import streamlit as st
 
@@ -17,6 +20,21 @@ def set_query(**changes: str | list[str] | None) -> None:
     """All at once, to make one step in the browser's history."""
     query = {name: st.query_params.get_all(name) for name in st.query_params} | changes
     st.query_params.from_dict({name: value for name, value in query.items() if value})
+
+
+def bound(name: str, value: object, write: Callable[[Any], None] | None = None) -> dict[str, Any]:
+    """Keywords that tie a control to the parameter `name`. The address is the truth, and has `value`."""
+    key = f"filter-{name}"
+    if key not in st.session_state or st.session_state[key] != value:
+        st.session_state[key] = value
+
+    def changed() -> None:
+        if write:
+            write(st.session_state[key])
+        else:
+            set_query(**{name: st.session_state[key]})
+
+    return {"key": key, "on_change": changed, "label_visibility": "collapsed"}
 
 
 def chart(spec: Spec, alt: str, key: str | None = None) -> None:
