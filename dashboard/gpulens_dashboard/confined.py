@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import resource
 import shutil
 import subprocess
@@ -24,17 +25,7 @@ _LOOK_EVERY_S = 0.02
 _TURN = threading.Lock()
 _WAIT_FOR_TURN_S = 30
 # What Python and the S3 clients need. Other variables may hold the secrets of Kafka or of a receiver.
-_KEPT_VARIABLES = (
-    "AWS_",
-    "SSL_CERT_",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "NO_PROXY",
-    "PYTHON",
-    "LD_",
-    "LC_",
-    "LANG",
-)
+_KEPT_VARIABLES = re.compile(r"(AWS_|SSL_CERT_|PYTHON|LD_|LC_).*|(HTTPS?|NO)_PROXY|HOME|LANG", re.IGNORECASE)
 
 
 class Limits(NamedTuple):
@@ -62,9 +53,8 @@ def confined(work: Callable[[], T], limits: Limits) -> T:
 
 
 def _run(work: bytes, folder: Path, limits: Limits) -> None:
-    environ = {name: value for name, value in os.environ.items() if name.upper().startswith(_KEPT_VARIABLES)}
-    environ |= {"TMPDIR": str(folder), "HOME": str(folder)}
-    environ |= dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS"), "2")
+    environ = {name: value for name, value in os.environ.items() if _KEPT_VARIABLES.fullmatch(name)}
+    environ |= {"TMPDIR": str(folder), "POLARS_MAX_THREADS": "2", "OMP_NUM_THREADS": "2"}
     deadline = time.monotonic() + limits.seconds
     command = [sys.executable, "-P", "-m", __name__, str(folder)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environ) as child:

@@ -1,7 +1,6 @@
 """The Explore page, and that the code which it shows gives the rows which it shows."""
 
 import ast
-import io
 
 import polars as pl
 import pytest
@@ -12,7 +11,7 @@ from polars.testing import assert_frame_equal
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard.explore import page
-from gpulens_dashboard.explore.answer import answer
+from gpulens_dashboard.explore.answer import answer, file
 from gpulens_dashboard.explore.code import _block, duckdb_code, polars_code
 from gpulens_dashboard.explore.pick import Pick, quoted
 from gpulens_dashboard.filters import Filters
@@ -97,7 +96,7 @@ def test_the_code_for_typed_sql_gives_its_rows(filled):
               FROM features, findings LEFT JOIN events USING (node)
               WHERE regexp_matches(features.user, '\w') GROUP BY 1 ORDER BY 1; -- "'''
     result = answer(str(filled.root), sql)
-    rows = pl.read_parquet(io.BytesIO(result.files["parquet"]))
+    rows = pl.read_parquet(file(str(filled.root), sql, "parquet"))
     assert rows["n"].to_list() == [4 * 5] * (len(ODD) - 1)  # one name has no ASCII letter
     assert_frame_equal(run(duckdb_code(filled.root, sql, result.tables)), rows)
 

@@ -22,7 +22,7 @@ from gpulens_dashboard import confined as confinement
 from gpulens_dashboard.confined import Limits, confined
 from gpulens_dashboard.explore import answer as answers
 from gpulens_dashboard.explore import guard
-from gpulens_dashboard.explore.answer import answer, ask
+from gpulens_dashboard.explore.answer import answer, ask, download, file
 from support.http_server import HttpServer
 from support.object_store import KEY_ID, SECRET
 from support.results import at, commit, features, finding, table
@@ -51,6 +51,7 @@ PRYING = [
     "FROM jobs WHERE id = (SELECT system.main.\"Current_Setting\"('threads')::VARCHAR)",
     "SELECT json_serialize_plan('SELECT current_setting(''threads'')')",
     "FROM range(current_setting('threads'))",
+    "SELECT getenv('HOME')",
     "FROM duckdb_settings()",
     "FROM duckdb_secrets()",
     "FROM pg_settings",
@@ -77,7 +78,7 @@ def filled(tmp_path_factory):
 
 
 def rows(store, sql):
-    return pl.read_parquet(answer(str(store.root), sql).files["parquet"]).rows()
+    return pl.read_parquet(file(str(store.root), sql, "parquet")).rows()
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_reading_works(filled, sql, expected):
 
 
 def test_neither_a_name_nor_a_heading_is_a_formula(filled):
-    data = answer(str(filled.root), 'SELECT job AS "=1+1", [job] AS jobs, -1 AS n FROM features').files["csv"]
+    data = download(filled, 'SELECT job AS "=1+1", [job] AS jobs, -1 AS n FROM features', "csv")
     head, row, _ = csv.reader(io.StringIO(data.decode("utf-8-sig")))
     assert (head[0], row[0][:5], row[1][:5], row[2]) == ("'=1+1", "'=cmd", "'=cmd", "-1")
 
@@ -114,11 +115,13 @@ def test_neither_a_name_nor_a_heading_is_a_formula(filled):
         ("SELECT 'infinity'::DATE", "out of range"),
         ("SELECT " + "1, " * 501, "limit is 500"),
         ("SELECT " + "1" * 10_000, "10,000 characters"),
+        ("SELECT list(i) FROM range(1_000_000_000) t(i)", "limit of memory"),
         ("SELECT error(repeat('x', 100000))", "xxx"),
     ],
     ids=lambda value: value[:20],
 )
-def test_a_mistake_is_one_short_message(filled, sql, words):
+def test_a_mistake_is_one_short_message(filled, monkeypatch, sql, words):
+    monkeypatch.setattr(guard, "_DUCKDB_MEMORY", "30MiB")
     with pytest.raises(UserError, match=words) as refusal:
         answer(str(filled.root), sql)
     assert len(str(refusal.value)) <= 2000
@@ -127,23 +130,25 @@ def test_a_mistake_is_one_short_message(filled, sql, words):
 def test_a_result_past_the_limit_is_shown_but_not_offered(filled, monkeypatch):
     monkeypatch.setattr(answers, "MAX_VALUES", 5000)
     monkeypatch.setattr(answers, "MAX_BYTES", 100_000)
-    assert answer(str(filled.root), "FROM range(5000)").files
+    assert answer(str(filled.root), "FROM range(5000)").is_whole
     for sql in ("FROM range(5001)", "FROM range(1_000_000_000_000)", "SELECT repeat('x', 100_001)"):
         cut = answer(str(filled.root), sql)
-        assert not cut.files
-        assert 0 < cut.preview.estimated_size() < 1000
+        assert not cut.is_whole
+        assert 0 < cut.preview.estimated_size() < 2000
+    with pytest.raises(UserError, match="A download holds"):
+        file(str(filled.root), "FROM range(5001)", "csv")
 
 
 def test_nothing_else_is_reached(filled, tmp_path):
     secret = tmp_path / "secret.csv"
     secret.write_text("password\nhunter2\n")
-    (file,) = filled.files("features")
-    before = Path(file).read_bytes()
+    (stored,) = filled.files("features")
+    before = Path(stored).read_bytes()
     with HttpServer() as server, guard.sealed_database() as sealed:
         places = {
             "secret": secret,
             "folder": tmp_path,
-            "file": str(file).replace("'", "''"),
+            "file": str(stored).replace("'", "''"),
             "url": server.url,
         }
         for sql in (each.format(**places) for each in REACHING):
@@ -158,7 +163,7 @@ def test_nothing_else_is_reached(filled, tmp_path):
     with pytest.raises(UserError, match="here"):
         answer(str(filled.root), PRYING[0])
     assert list(tmp_path.iterdir()) == [secret]
-    assert Path(file).read_bytes() == before
+    assert Path(stored).read_bytes() == before
 
 
 def test_on_s3_it_reads_the_tables_and_nothing_else(seaweed, s3_proxy):

@@ -1,6 +1,8 @@
 """The Explore page. The address holds the choice: `table` and `columns`, or `sql`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from datetime import tzinfo
+from functools import partial
 
 import polars as pl
 import streamlit as st
@@ -9,21 +11,26 @@ from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
 from gpulens_core.store.read import reading
 from gpulens_core.tables import SCHEMAS
-from gpulens_core.text import size
 from gpulens_dashboard import markup, ui
-from gpulens_dashboard.explore.answer import LIMITS, MAX_BYTES, Answer, ask
+from gpulens_dashboard.explore.answer import LIMITS, TOO_LARGE, Answer, ask, download
 from gpulens_dashboard.explore.code import duckdb_code, polars_code
 from gpulens_dashboard.explore.guard import MAX_SQL_CHARS
 from gpulens_dashboard.explore.pick import Pick
-from gpulens_dashboard.explore.results import MAX_VALUES, PREVIEW_ROWS, parquet, preview
-from gpulens_dashboard.spreadsheet import safe_csv
+from gpulens_dashboard.explore.results import MAX_VALUES, PREVIEW_ROWS, as_file, preview
 from gpulens_dashboard.view import View
 
 _PICK, _SQL = "Pick columns", "SQL"
 _FORMATS = {"csv": ("CSV", "text/csv"), "parquet": ("Parquet", "application/vnd.apache.parquet")}
+_STYLE = """
+.gl-rows .gl-table { max-height: 24rem; overflow: auto; }
+.gl-rows td { white-space: nowrap; }
+.gl-rows th { position: sticky; top: 0; background: Canvas; }
+.st-key-explore-sql textarea { font-family: monospace; }
+"""
 
 
 def show(view: View) -> None:
+    st.html(f"<style>{_STYLE}</style>")
     query = st.query_params
     pick = Pick.parse(query.get("table") or "features", query.get("columns", ""), view.span, view.filters)
     st.session_state["explore-mode"] = _SQL if query.get("sql") else _PICK
@@ -51,16 +58,19 @@ def _choose(pick: Pick) -> None:
     state, known = st.session_state, SCHEMAS[pick.table].names()
     state["explore-table"], state["explore-columns"] = pick.table, list(pick.columns)
 
+    # Streamlit also calls these for a control that has just left the page.
     def table_changed() -> None:
-        ui.set_query(table=state["explore-table"], columns="")
+        if state["explore-table"] != pick.table:
+            ui.set_query(table=state["explore-table"], columns="")
 
     def columns_changed() -> None:
         chosen = state["explore-columns"]
-        ui.set_query(columns="*" if len(chosen) == len(known) else ",".join(chosen))
+        if chosen != list(pick.columns):
+            ui.set_query(columns="*" if len(chosen) == len(known) else ",".join(chosen))
 
     with st.container(horizontal=True):
         st.selectbox("Table", list(SCHEMAS), key="explore-table", on_change=table_changed, width=180)
-        st.multiselect("Columns", known, key="explore-columns", on_change=columns_changed)
+        st.multiselect("Columns", known, key="explore-columns", on_change=columns_changed, wrap=True)
 
 
 def _show_pick(view: View, pick: Pick) -> None:
@@ -70,16 +80,14 @@ def _show_pick(view: View, pick: Pick) -> None:
     result = pick.result(rows) if fits else rows.select(pick.columns)  # a sort would read all of them
     if unused := pick.unused_filters():
         ui.html(markup.aside(f"The filter on {' and '.join(unused)} does not apply to {pick.table}."))
-    files = {"csv": lambda: safe_csv(result.collect()), "parquet": lambda: parquet(result.collect())}
     shown = preview(result.head(PREVIEW_ROWS).collect(engine="streaming"))
-    _show_rows(view, counted(count, "row"), shown, files if fits else {}, pick.table)
-    if not fits:
-        ui.html(
-            markup.alarm(
-                f"A download holds up to {MAX_VALUES // len(pick.columns):,} rows of these columns. "
-                "Choose a shorter period or fewer columns, or run the code below."
-            )
-        )
+    most = f"A download holds up to {MAX_VALUES // len(pick.columns):,} rows of these columns."
+    files = (
+        (lambda ending: as_file(result.collect(engine="streaming"), ending))
+        if fits
+        else f"{most} Choose a shorter period or fewer columns, or run the code below."
+    )
+    _show_rows(view, pick.table, count, shown, files)
     root, has_files = view.store.root, bool(count or view.store.files(pick.table))
     _show_code(
         Polars=polars_code(root, pick, has_files=has_files),
@@ -112,20 +120,13 @@ def _show_sql(view: View, sql: str) -> None:
     if isinstance(outcome, str):
         st.code(outcome, language=None, wrap_lines=True)
         return
-    count = counted(outcome.rows, "row") if outcome.files else f"At least {counted(outcome.rows, 'row')}"
-    _show_rows(view, count, outcome.preview, outcome.files, "query")
-    if not outcome.files:
-        ui.html(
-            markup.alarm(
-                f"A download holds up to {MAX_VALUES:,} values and {size(MAX_BYTES)}. "
-                "Add a WHERE, a GROUP BY or a LIMIT, or run the code below."
-            )
-        )
+    files = partial(download, view.store, sql) if outcome.is_whole else TOO_LARGE
+    _show_rows(view, "query", outcome.rows, outcome.preview, files, "" if outcome.is_whole else "At least ")
     _show_code(DuckDB=duckdb_code(view.store.root, sql, outcome.tables))
 
 
 def _kept_answer(view: View, sql: str) -> Answer | str:
-    """Or the error. Only Run asks again, so a download holds the rows that were shown."""
+    """Or the error. Only Run asks again."""
     if st.session_state.get("explore-answer", (None,))[0] != sql:
         outcome: Answer | str
         with st.spinner("Running", show_time=True):
@@ -139,16 +140,36 @@ def _kept_answer(view: View, sql: str) -> Answer | str:
 
 
 def _show_rows(
-    view: View, count: str, shown: pl.DataFrame, files: Mapping[str, bytes | Callable[[], bytes]], name: str
+    view: View,
+    name: str,
+    count: int,
+    shown: pl.DataFrame,
+    files: Callable[[str], bytes] | str,
+    about: str = "",
 ) -> None:
+    """`files` makes the download with a given ending, or says why there is none."""
     with st.container(horizontal=True, vertical_alignment="center"):
-        ui.html(markup.section(count, f"{PREVIEW_ROWS} are shown" if shown.height == PREVIEW_ROWS else ""))
+        note = f"{shown.height} are shown" if shown.height < count else ""
+        ui.html(markup.section(about + counted(count, "row"), note))
         for ending, (label, mime) in _FORMATS.items():
-            data, is_off = files.get(ending, b""), not files
+            data = b"" if isinstance(files, str) else partial(files, ending)
             st.download_button(
-                f"Download {label}", data, f"{name}.{ending}", mime, on_click="ignore", disabled=is_off
+                f"Download {label}", data, f"{name}.{ending}", mime, on_click="ignore", disabled=not data
             )
-    ui.html(f'<div style="max-height: 24rem; overflow: auto">{markup.table(shown, zone=view.zone)}</div>')
+    if isinstance(files, str):
+        ui.html(markup.alarm(files))
+    ui.html(_table(shown, view.zone))
+
+
+def _table(rows: pl.DataFrame, zone: tzinfo) -> str:
+    """Other pages round to three digits, which is too few here."""
+    floats = {place: column for place, column in enumerate(rows, 1) if column.dtype.is_float()}
+    rows = rows.with_columns(
+        pl.Series(column.name, [None if value is None else f"{value:.7g}" for value in column], pl.String)
+        for column in floats.values()
+    )
+    right = "".join(f".gl-rows tr > :nth-child({place}) {{ text-align: right; }}" for place in floats)
+    return f'<div class="gl-rows">{markup.table(rows, zone=zone)}</div><style>{right}</style>'
 
 
 def _show_code(**programs: str) -> None:
