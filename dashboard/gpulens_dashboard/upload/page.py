@@ -7,6 +7,7 @@ import streamlit as st
 from gpulens_core.errors import UserError
 from gpulens_core.text import printable, size
 from gpulens_dashboard import markup, ui
+from gpulens_dashboard.runbooks import runbook_html
 from gpulens_dashboard.timeline import show_figure
 from gpulens_dashboard.upload.outcome import MAX_BYTES, MOST_GPUS, Log, Outcome, diagnose
 from gpulens_dashboard.view import View
@@ -90,7 +91,7 @@ def _show_outcome(view: View, outcome: Outcome) -> None:
         )
     for rank, (finding, figure) in enumerate(outcome.findings):
         with st.container(border=True):
-            ui.html(markup.verdict(finding, view.runbook_link, view.zone), markup.evidence(finding))
+            ui.html(markup.verdict(finding, "#runbook-{}".format, view.zone), markup.evidence(finding))
             if figure:
                 with st.expander("Charts", expanded=rank < _OPEN_CHARTS):
                     show_figure(figure, view.zone, f"upload-{rank}")
@@ -104,3 +105,7 @@ def _show_outcome(view: View, outcome: Outcome) -> None:
     if count := outcome.gpus.height:
         note = f"the first {MOST_GPUS} of {count:,}" if count > MOST_GPUS else ""
         ui.html(markup.section("GPUs", note), markup.table(outcome.gpus.head(MOST_GPUS)))
+    # On this page, since a link to another would drop the files.
+    for kind in dict.fromkeys(finding["kind"] for finding, _ in outcome.findings):
+        runbook = f'<div id="runbook-{kind}">{runbook_html(kind)}</div>'
+        ui.html(f"<details><summary>Runbook of {kind}</summary>{runbook}</details>")
