@@ -1,6 +1,5 @@
 """The ways that the manual reads a store, over a store with revisions and an added column."""
 
-
 import duckdb
 import pandas as pd
 import polars as pl

@@ -66,7 +66,7 @@ def _incident(view: View, finding: Finding) -> None:
 
 
 def _verdict(view: View, finding: Finding) -> str:
-    facts = details(finding) | {"When": period(finding, view.zone), "Id": finding["id"]}
+    facts = details(finding, in_full=True) | {"When": period(finding, view.zone), "Id": finding["id"]}
     runbook = markup.link("Runbook", view.runbook_link(finding["kind"])) if finding["kind"] in KINDS else ""
     return (
         f'<div class="gl-verdict"><div>{markup.heading(finding)}</div>'
