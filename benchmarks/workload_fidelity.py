@@ -4,7 +4,6 @@ python benchmarks/workload_fidelity.py KTH-SP2.swf itp.tar.gz
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -41,10 +40,10 @@ def main() -> None:
     print("|", " | ".join(HEADER), "|\n" + "|---" * len(HEADER) + "|")
     for trace in args.traces:
         whole = read_workload(trace)
-        for jobs in whole.jobs.sort("cluster", maintain_order=True).partition_by("cluster"):
-            source = replace(whole, jobs=jobs)
+        sources = {name: whole.of_cluster(name) for name in whole.clusters()} or {Path(trace).stem: whole}
+        for name, source in sources.items():
             reports = [fidelity(source, synthesize(source, seed)) for seed in range(args.seeds)]
-            print("|", " | ".join(row(jobs["cluster"][0] or Path(trace).stem, reports)), "|", flush=True)
+            print("|", " | ".join(row(name, reports)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -138,7 +138,7 @@ def _capacity(demand: Demand, unit: str) -> str:
     )
 
 
-def print_fidelity(report: Fidelity, path: Path) -> None:
+def print_fidelity(report: Fidelity, path: Path, load: float) -> None:
     made, unit = report.synthetic, _UNITS[report.resource]
     print_wrapped(f"Wrote {counted(made.jobs, 'job')} over {duration(made.span_s)} to {path}.")
     for note in report.notes:
@@ -153,6 +153,8 @@ def print_fidelity(report: Fidelity, path: Path) -> None:
         ((name, f"{distance:.3f}", "yes" if distance <= _CLOSE_KS else "no") for name, distance in distances),
     )
     typer.echo()
+    if load != 1:
+        print_wrapped(f"At {load:g} times the load, the times between arrivals are meant to differ.")
     if report.daily_cycle_correlation is not None:
         print_wrapped(f"The daily cycles correlate at {report.daily_cycle_correlation:.2f}.")
     print_wrapped(f"Jobs with the times and size of a real one: {report.copied_rows:,}.")

@@ -7,6 +7,7 @@ import typer
 
 from gpulens import options, times
 from gpulens_core.errors import UserError
+from gpulens_core.text import as_text
 
 if TYPE_CHECKING:
     from gpulens_planner.workload.model import Workload
@@ -26,6 +27,7 @@ Sources = Annotated[
         help="sacct output, SWF or CSV, a folder or tar archive of traces, or a store. [default: the store]",
     ),
 ]
+Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")]
 Timezone = Annotated[
     str | None,
     typer.Option(metavar="ZONE", help="The site's, as in Asia/Tokyo. [default: the trace's, else UTC]"),
@@ -35,6 +37,7 @@ Timezone = Annotated[
 @workload.command()
 def describe(
     sources: Sources = None,
+    cluster: Cluster = None,
     timezone: Timezone = None,
     store: options.Store = None,
     config: options.Config = None,
@@ -44,7 +47,7 @@ def describe(
     from gpulens.workload_display import print_description
     from gpulens_planner.workload import description
 
-    found = description.describe(_read(sources, timezone, store, config))
+    found = description.describe(_read(sources, cluster, timezone, store, config))
     (options.print_json if as_json else print_description)(found)
 
 
@@ -59,6 +62,7 @@ def synthesize(
     load: Annotated[
         float, typer.Option(metavar="FACTOR", help="Against the source's: 1.5 is half as many jobs again.")
     ] = 1,
+    cluster: Cluster = None,
     timezone: Timezone = None,
     store: options.Store = None,
     config: options.Config = None,
@@ -77,7 +81,7 @@ def synthesize(
         raise UserError(f"--load must be from {_LEAST_LOAD} to {_MOST_LOAD}.")
     if output.exists() and any(_holds(Path(source), output) for source in sources or ()):
         raise UserError(f"{output} is a source, and would be lost. Give --output another file.")
-    source = _read(sources, timezone, store, config)
+    source = _read(sources, cluster, timezone, store, config)
     made = synthesis.synthesize(source, seed, length_s, load)
     try:
         output.write_text(as_csv(made), encoding="utf-8")
@@ -87,7 +91,7 @@ def synthesize(
     if as_json:
         options.print_json(report)
     else:
-        print_fidelity(report, output)
+        print_fidelity(report, output, load)
 
 
 def _holds(source: Path, file: Path) -> bool:
@@ -95,7 +99,11 @@ def _holds(source: Path, file: Path) -> bool:
 
 
 def _read(
-    sources: list[str] | None, timezone: str | None, store: str | None, config: Path | None
+    sources: list[str] | None,
+    cluster: str | None,
+    timezone: str | None,
+    store: str | None,
+    config: Path | None,
 ) -> "Workload":
     from gpulens.reading import open_store
     from gpulens_planner.workload.reading import read_workload
@@ -103,4 +111,5 @@ def _read(
     if sources and store:
         raise UserError("Give a SOURCE or --store, not both.")
     zone = None if timezone is None else times.zone("--timezone", timezone)
-    return read_workload(*(sources or [str(open_store(store, config).root)]), zone=zone)
+    found = read_workload(*(sources or [str(open_store(store, config).root)]), zone=zone)
+    return found if cluster is None else found.of_cluster(as_text(cluster))

@@ -46,13 +46,10 @@ def study(workload: Workload, cluster: str | None) -> Study | None:
     """None if no job has run. A `cluster` that it lacks is ignored: the filter may be meant for the store."""
     if workload.jobs.is_empty():
         return None
-    clusters = workload.jobs["cluster"].drop_nulls().unique().sort().to_list()
+    clusters = workload.clusters()
     cluster = cluster if cluster in clusters and len(clusters) > 1 else None
     if cluster:
-        own = {
-            name: getattr(workload, name).filter(cluster=cluster) for name in ("jobs", "nodes", "unstarted")
-        }
-        workload = replace(workload, **own)
+        workload = workload.of_cluster(cluster)
     jobs, origin = workload.jobs, workload.origin
     first_start = origin and datetime.fromtimestamp(origin.timestamp() + jobs["submit_s"][0], origin.tzinfo)
     recent = replace(workload, jobs=jobs.tail(MOST_JOBS), unstarted=workload.unstarted.tail(MOST_JOBS))

@@ -48,13 +48,18 @@ class Rhythm:
         )
 
     def starts_s(
-        self, sizes: Floats, lasts_s: Floats, first_s: float, last_s: float, rng: np.random.Generator
+        self,
+        sizes: Floats,
+        lasts_s: Floats,
+        holes: int,
+        between_s: tuple[float, float],
+        rng: np.random.Generator,
     ) -> Floats:
-        """For bursts of so many jobs that last so long, one after another between those times.
+        """For bursts of so many jobs that last so long, one after another, with `holes` turns left empty.
 
         The pauses are drawn first, so their distribution is right. The busy clock only chooses their order.
         """
-        count = len(lasts_s) - 1
+        count, (first_s, last_s) = len(lasts_s) + holes - 1, between_s
         free_s = max(last_s - first_s - lasts_s.sum(), 0)
         pauses_s = rng.permutation(with_total(self.pauses_s.draw(count, rng), np.ones(count), free_s))
         # In rounds, or all those that no wish comes near would be left for the end.
@@ -66,9 +71,12 @@ class Rhythm:
         wishes = rng.permutation(self.busy_pauses.draw(count, rng)) + 1e-9
         shares = (wishes / np.cumsum(wishes[::-1])[::-1] * paused_share).tolist()
         dealer, starts_s, now_s = ByHour(sizes, self.week), np.zeros(len(lasts_s)), first_s
-        for share in shares:
-            starts_s[burst := dealer.deal(now_s)] = now_s
-            now_s += lasts_s[burst]
+        # Never the last turn, nor the first if another will do, so that the workload has its full length.
+        empty = set((count - 1 - rng.permutation(max(count - 1, holes))[:holes]).tolist())
+        for turn, share in enumerate(shares):
+            if turn not in empty:
+                starts_s[burst := dealer.deal(now_s)] = now_s
+                now_s += lasts_s[burst]
             busy_now = np.interp(now_s, hours_s, busy)
             wish_s = np.interp(busy_now + share * (busy_end - busy_now), busy, hours_s)
             on_offer = on_offer or sorted(next(rounds).tolist())

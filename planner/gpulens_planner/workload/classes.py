@@ -1,6 +1,8 @@
 """Classes of job, found by k-means on what jobs asked for and, where it is known, what they used."""
 
+import math
 from dataclasses import dataclass
+from itertools import combinations, takewhile
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ _PROFILE = {
     "run_s": pl.col("run_s"),
     "gpus": AMOUNTS["gpus"],
     "cpus": pl.col("cpus"),
-    "memory_bytes": pl.col("memory_bytes"),
+    "memory_bytes": pl.col("memory_bytes").replace(0, None),  # a request for none says nothing of its need
     "utilization_pct": pl.col("utilization_pct"),
     "gpu_memory_used_pct": pl.col("gpu_memory_used_pct"),
     "cpus_used_pct": (100 * pl.col("cpus_used") / pl.col("cpus").replace(0, None)).clip(0, 100),
@@ -22,6 +24,7 @@ _JOBS_FOR_A_CLASS = 5
 _SAMPLE = 1500
 _CLEAR_SILHOUETTE = 0.7
 _FEWEST_IF_UNCLEAR = 4  # two classes nearly always score best, and tell only short from long
+_LEAST_APART = 0.5  # three times the run time, say. A silhouette has no scale, and would split any crowd.
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,15 @@ def _labels(points: Floats) -> NDArray[np.int64]:
 
     sample = np.random.default_rng(0).permutation(points)[:_SAMPLE]
     most = min(_MOST, len(sample) // _JOBS_FOR_A_CLASS, len(np.unique(sample.round(1), axis=0)))
-    if most < _FEWEST:
+    tried = (KMeans(count, n_init=2, random_state=0).fit(sample) for count in range(_FEWEST, most + 1))
+    if not (fits := list(takewhile(lambda fit: _are_apart(fit.cluster_centers_), tried))):
         return np.zeros(len(points), dtype=np.int64)
     distances = pairwise_distances(sample)
-    fits = [KMeans(count, n_init=2, random_state=0).fit(sample) for count in range(_FEWEST, most + 1)]
     scores = np.array([silhouette_score(distances, fit.labels_, metric="precomputed") for fit in fits])
-    first = 0 if scores.max() >= _CLEAR_SILHOUETTE else min(_FEWEST_IF_UNCLEAR, most) - _FEWEST
+    first = 0 if scores.max() >= _CLEAR_SILHOUETTE else min(_FEWEST_IF_UNCLEAR - _FEWEST, len(fits) - 1)
     chosen = fits[first + int(scores[first:].argmax())]
     return np.asarray(chosen.predict(points), dtype=np.int64)
+
+
+def _are_apart(centres: Floats) -> bool:
+    return all(math.dist(*pair) >= _LEAST_APART for pair in combinations(centres, 2))

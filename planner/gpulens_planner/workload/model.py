@@ -1,9 +1,11 @@
 """The one form that every trace is read into."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import polars as pl
+
+from gpulens_core.errors import UserError
 
 # Amounts are totals over a job's nodes. Null is unknown.
 JOB = pl.Schema(
@@ -53,3 +55,16 @@ class Workload:
     notes: tuple[str, ...] = ()  # what was left out or assumed, and why
     # JOB, with a `run_s` of 0: those that were cancelled in the queue, or still wait.
     unstarted: pl.DataFrame = field(default_factory=JOB.to_frame)
+
+    def clusters(self) -> list[str]:
+        """Those in which a job ran."""
+        return self.jobs["cluster"].drop_nulls().unique().sort().to_list()
+
+    def of_cluster(self, name: str) -> "Workload":
+        if name not in (known := self.clusters()):
+            raise UserError(f"No job ran in a cluster {name!r}. The jobs name {', '.join(known) or 'none'}.")
+        nodes = self.nodes
+        if known == [name]:  # they may be from a list that names no cluster
+            nodes = nodes.with_columns(pl.col("cluster").fill_null(pl.lit(name)))
+        jobs, nodes, unstarted = (rows.filter(cluster=name) for rows in (self.jobs, nodes, self.unstarted))
+        return replace(self, jobs=jobs, nodes=nodes, unstarted=unstarted)

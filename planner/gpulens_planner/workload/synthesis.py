@@ -90,8 +90,9 @@ def _jobs_like(kind: pl.DataFrame, count: int, rng: np.random.Generator) -> pl.D
     alike = correlation(ranks(later["run_s"].to_numpy()), ranks(later["run_before_s"].to_numpy())) or 0
     order = share + rng.normal(0, math.sqrt((1 / max(alike, 0.01) - 1) / 12 + 1e-12), count)
     jobs = jobs.with_columns(run_s=run_s, order=order).sort("burst_size", "user", "order")
-    place = pl.int_range(pl.len()).over("burst_size")
-    return jobs.with_columns(opens_burst=place % pl.col("burst_size") == 0)
+    # What is left over from one size joins the next. On its own it would be a burst that is too small.
+    burst = ((1 / pl.col("burst_size")).cum_sum() - 1e-6).floor()
+    return jobs.with_columns(opens_burst=burst.is_first_distinct())
 
 
 def _submit_s(
@@ -111,14 +112,13 @@ def _submit_s(
     )
     burst, passed_s = np.cumsum(opens) - 1, np.cumsum(gaps_s.round(_decimals(real["submit_s"])))
     into_burst_s = passed_s - passed_s[opens][burst]
-    streams, bursts = math.ceil(load), int(opens.sum())
-    sizes, lasts_s, starts_s = np.zeros((3, max(round(bursts * streams / load), streams)))
-    sizes[:bursts], lasts_s[:bursts] = np.bincount(burst), into_burst_s[np.roll(opens, -1)]
+    sizes, lasts_s = np.bincount(burst).astype(float), into_burst_s[np.roll(opens, -1)]
+    streams, starts_s = min(math.ceil(load), len(sizes)), np.zeros(len(sizes))
+    between_s = clock_s[0], clock_s[0] + length_s
     for stream in np.array_split(rng.permutation(len(sizes)), streams):
-        starts_s[stream] = rhythm.starts_s(
-            sizes[stream], lasts_s[stream], clock_s[0], clock_s[0] + length_s, rng
-        )
-    due = rhythm.work_due(starts_s[:bursts], rng)
+        holes = round(len(stream) * (math.ceil(load) / load - 1))
+        starts_s[stream] = rhythm.starts_s(sizes[stream], lasts_s[stream], holes, between_s, rng)
+    due = rhythm.work_due(starts_s, rng)
     places, firsts = by_work(np.bincount(burst), np.bincount(burst, work), due, rng), np.flatnonzero(opens)
     slot = np.arange(len(opens)) + (firsts[places] - firsts)[burst]
     submit_s: Floats = (starts_s.round(_decimals(real["submit_s"]))[burst] + into_burst_s)[slot]

@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import polars as pl
@@ -101,11 +101,13 @@ def _batches(text: str, header: Header) -> Iterator[pl.DataFrame]:
 def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Without blank rows, comments, and the header again where files were joined."""
     lines = islice(io.StringIO(text), header.line, None)
-    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    line = header.line + 1
+    # Only a field that is never closed takes in the two blank lines after the last.
+    reader = csv.reader(chain(lines, "\n\n"), delimiter=header.delimiter, skipinitialspace=True)
+    line, last_line = header.line + 1, text.count("\n") + 1
     try:
         for cells in reader:
-            if reader.line_num + header.line > line and len(cells) != len(header.names):
+            end_line = header.line + reader.line_num
+            if end_line > line and (len(cells) != len(header.names) or end_line > last_line):
                 raise csv.Error
             if (
                 "".join(cells).strip()
@@ -113,7 +115,7 @@ def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
                 and not _is_header(cells, header)
             ):
                 yield line, cells
-            line = header.line + reader.line_num + 1
+            line = end_line + 1
     except csv.Error:
         raise UserError(f"At line {line} a quotation mark is not closed, or a field is too long.") from None
 
