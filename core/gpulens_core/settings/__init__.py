@@ -60,7 +60,7 @@ def load_settings(
     environ: Mapping[str, str] = os.environ,
 ) -> Settings:
     """`flags` maps dotted keys, such as "kafka.bootstrap", to values; None means not given."""
-    tree = _read_toml(config) if config else {}
+    tree = read_toml(config) if config else {}
     settings = _convert(tree, str(config))
     for name, text in environ.items():
         if name.startswith(_PREFIX) and not _SERVICE_LINK.fullmatch(name):
@@ -73,7 +73,7 @@ def load_settings(
     return settings
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

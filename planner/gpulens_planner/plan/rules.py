@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgspec
 
 from gpulens_core.errors import UserError
-from gpulens_core.settings import _read_toml as read_toml
+from gpulens_core.settings import read_toml
 from gpulens_core.settings.model import Section
 from gpulens_planner.plan.model import THOUSANDTHS, Limit, Periods, Reservation, Resources
 from gpulens_producers.slurm.notation import parse_amount, parse_hostlist
