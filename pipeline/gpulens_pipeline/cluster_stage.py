@@ -124,9 +124,8 @@ class ClusterStage:
         for incident in merged.changed:
             finding = self._findings[incident.id] = finding_row(incident)
             self._ledger.charge(finding, charges_of(incident, finding))
-        furthest_us = max(lane.watermark_us for lane in lanes)
+        state.ended += _stamped(merged.ended, lanes)
         state.ended = [each for each in state.ended if horizon_us - each.watermark_us <= self._deadline_us]
-        state.ended += [Ended(*each, furthest_us) for each in merged.ended]
         recent = {each.incident for each in state.ended}
         state.incidents = [each for each in merged.incidents if each.is_open or each.id in recent]
         state.unplaced = merged.unplaced
@@ -161,6 +160,19 @@ class ClusterStage:
     def state(self) -> Frames:
         own = {"cluster": to_frame(self._state), "pieces": self._joiner.state()}
         return own | self._gangs.state() | self._ledger.state()
+
+
+def _stamped(ended: Sequence[tuple[Verdict, str]], lanes: list[Progress]) -> list[Ended]:
+    """Each with about the arrival time at which it ended, which in a backlog is long before the latest."""
+    if not ended:
+        return []
+    furthest_us = max(lane.watermark_us for lane in lanes)
+    reached_ms = {(each.cluster, each.node): each.closed_ms for lane in lanes for each in lane.clocks}
+    return [
+        Ended(verdict, incident, furthest_us - round(1000 * age_ms))
+        for verdict, incident in ended
+        for age_ms in [max(reached_ms.get((verdict.cluster, verdict.node), 0) - verdict.closed_ms, 0)]
+    ]
 
 
 def _members(incidents: list[Incident]) -> set[str]:
