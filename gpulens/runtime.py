@@ -7,8 +7,11 @@ import sys
 
 def tune_for_throughput() -> None:
     """Call it before Polars and NumPy are imported, as that is when they read their variables."""
-    # Fresh pages cost more than the work done in them, so keep freed ones for the next step.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
+    # Fresh pages cost more than the work done in them: keep freed ones of any size, share them among
+    # threads, and ask for huge ones.
+    arenas = max(1, (os.cpu_count() or 1) // 4)
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},dirty_decay_ms:30000,oversize_threshold:0")
+    os.environ.setdefault("POLARS_THP", "1")
     # The matrices are small, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A step's many objects form no cycles. By default each step would set off several full collections.

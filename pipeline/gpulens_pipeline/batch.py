@@ -12,6 +12,7 @@ from gpulens_core.wire import Learned
 from gpulens_pipeline.stage import Frames
 
 NODE = ["cluster", "node"]
+_CACHED_VALUES = 2**20
 
 # A GPU is its UUID; a log without one falls back on its index or its PCI address.
 GPU_KEY = pl.coalesce("gpu_uuid", pl.col("gpu").cast(pl.String), "pci_bus_id")
@@ -30,9 +31,12 @@ def empty_columns(frame: pl.DataFrame) -> list[str]:
 def rows_at(frame: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
     """Some or all of its rows. Most sources leave most columns empty, and those need no copying."""
     empty = empty_columns(frame)
-    if not 0 < len(empty) < frame.width:
-        return frame[places]
-    return frame.drop(empty)[places].hstack(frame[empty].head(len(places)))
+    filled = [name for name in frame.columns if name not in empty]
+    # Gathering from several chunks is slower than joining them first. A few at a time stay in the cache.
+    step = max(1, _CACHED_VALUES // max(frame.height, 1))
+    parts = [frame[filled[first : first + step]].rechunk()[places] for first in range(0, len(filled), step)]
+    parts += [frame[empty].head(len(places))] if empty else []
+    return pl.concat(parts, how="horizontal")
 
 
 class Mark(IntEnum):

@@ -1,44 +1,58 @@
 """When a partition computes, commits and saves its state. Times are passed in, in seconds."""
 
 import math
+from collections.abc import Mapping
 
 from gpulens_core.settings.worker import WorkerSettings
 
 MIB = 2**20
 COMMIT_GAP_S = 1.0  # between commits that are made early, so that a storm of findings is no storm of files
-_STEP_BYTES = 64 * MIB
-_WORKER_STEP_BYTES = 512 * MIB  # over all of a worker's partitions
-_STEPS_PER_COMMIT = 2
+AT_ONCE = 2  # steps. More would only queue for the interpreter, each with its frames in memory
+_STEP_BYTES = 96 * MIB
+_COMMIT_BYTES = 64 * MIB
+_WORKER_BYTES = 384 * MIB  # of messages that wait for a step, and as much again of those for a commit
 _BACKLOG_BYTES = MIB
-_BACKLOG_WAITS = 5
+_LONGEST_REST = 10  # times `gather_s`
 
 
 class Cadence:
-    """A step has a fixed cost of tenths of a second and a commit one of several files: batch both."""
+    """A step has a fixed cost of tenths of a second and a commit one of several files: batch both.
 
-    def __init__(self, settings: WorkerSettings) -> None:
-        self._settings = settings
+    Where steps would take more than `busy_share` of the time, they become fewer and larger.
+    """
+
+    def __init__(self, settings: WorkerSettings, busy_share: float = 1) -> None:
+        self._settings, self._busy_share = settings, busy_share
+        self.gathered_bytes = 0
         self._gathering_since = math.inf
-        self._gathered_bytes = 0
+        self._hurried = False
         self._uncommitted_bytes = 0
         self._largest_step_bytes = 0
         self._caught_up = False
-        self._backlog_at = self._committed_at = self._output_at = self._snapshot_at = -math.inf
+        self._work_s = 0.0
+        self._worked_at = self._committed_at = self._output_at = self._snapshot_at = -math.inf
 
     def gathered(self, size: int, now: float) -> None:
         self._gathering_since = min(self._gathering_since, now)
-        if size >= _BACKLOG_BYTES:
-            self._backlog_at = now
-        self._gathered_bytes += size
+        self.gathered_bytes += size
 
-    def step_due(self, now: float, partitions: int) -> bool:
-        # Small steps would never catch up with a backlog, so it is gathered for longer.
-        in_backlog = now - self._backlog_at < self._settings.gather_s
-        wait_s = self._settings.gather_s * (_BACKLOG_WAITS if in_backlog else 1)
-        return now - self._gathering_since >= wait_s or self._gathered_bytes >= _step_bytes(partitions)
+    def hurry(self) -> None:
+        self._hurried = True
+
+    def step_due(self, now: float, partitions: int, *, pressing: bool = False) -> bool:
+        gather_s = self._settings.gather_s
+        round_s = self._work_s * math.ceil(partitions / AT_ONCE) / self._busy_share
+        rested = pressing or now - self._worked_at >= min(round_s, _LONGEST_REST * gather_s)
+        full = self._hurried or self.gathered_bytes >= _STEP_BYTES
+        return full or (rested and now - self._gathering_since >= gather_s)
+
+    def worked(self, since: float, seconds: float) -> None:
+        """A step took this long, with its commit."""
+        self._worked_at, self._work_s = since, seconds
 
     def stepped(self) -> None:
-        size, self._gathered_bytes, self._gathering_since = self._gathered_bytes, 0, math.inf
+        size, self.gathered_bytes = self.gathered_bytes, 0
+        self._gathering_since, self._hurried = math.inf, False
         self._uncommitted_bytes += size
         # Steps shrink sharply when a backlog ends. That needs no clock to agree with the broker's.
         if self._largest_step_bytes >= max(_BACKLOG_BYTES, 4 * size):
@@ -49,7 +63,7 @@ class Cadence:
         """Whether to commit output that is waiting. The first since the start is due at once."""
         return (
             now - self._output_at >= self._settings.commit_interval_s
-            or self._uncommitted_bytes >= _STEPS_PER_COMMIT * _step_bytes(partitions)
+            or self._uncommitted_bytes >= min(_COMMIT_BYTES, _WORKER_BYTES // partitions)
             or ((urgent or self._caught_up) and now - self._committed_at >= COMMIT_GAP_S)
         )
 
@@ -65,5 +79,13 @@ class Cadence:
             self._snapshot_at = now
 
 
-def _step_bytes(partitions: int) -> int:
-    return min(_STEP_BYTES, _WORKER_STEP_BYTES // partitions)
+def crowded(gathered_bytes: Mapping[int, int]) -> list[int]:
+    """The partitions that must step to keep the worker within its memory.
+
+    The fullest go first. That staggers them, so steps are nearly twice as large as even shares would be.
+    """
+    fullest = sorted(filter(gathered_bytes.get, gathered_bytes), key=gathered_bytes.__getitem__, reverse=True)
+    count = 0
+    while sum(gathered_bytes[index] for index in fullest[count:]) >= _WORKER_BYTES:
+        count += AT_ONCE
+    return fullest[:count]

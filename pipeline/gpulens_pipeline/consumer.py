@@ -13,6 +13,7 @@ from gpulens_core.store.lane import CommitLost, Lane
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Outgoing, Record, Subscription, Transport, TransportUnavailable
 from gpulens_pipeline import metrics
+from gpulens_pipeline.cadence import AT_ONCE, crowded
 from gpulens_pipeline.partition import Partition, Role
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,6 @@ _LOOK_AGAIN_BYTES = 32 * 2**20  # in one turn, so that a backlog stays in the br
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
 _ALL_CLEAR_S = 60.0
 _TRIES_AT_STOP = 3
-_AT_ONCE = 2  # more would only queue for the interpreter, each with a step in memory
 _STUCK_S = 240.0  # when its group takes its partitions away
 _TICK = wire.encode(wire.Tick())
 
@@ -35,7 +35,7 @@ class Consumer:
         self._held: dict[int, Partition] = {}
         self._reported: dict[int, int] = {}
         self._busy: set[int] = set()  # the partitions that had records at the last poll
-        self._helpers = ThreadPoolExecutor(_AT_ONCE - 1, f"{role.topic}-step")
+        self._helpers = ThreadPoolExecutor(AT_ONCE - 1, f"{role.topic}-step")
         self._tick_at = time.monotonic() + role.settings.tick_interval_s
 
     def run(self, stopping: Callable[[], bool]) -> None:
@@ -102,6 +102,8 @@ class Consumer:
 
     def _shifts(self) -> Iterator[list[int]]:
         """The partitions, those with a step to run a few at a time."""
+        for index in crowded({index: each.cadence.gathered_bytes for index, each in self._held.items()}):
+            self._held[index].cadence.hurry()
         shift: list[int] = []
         for index in list(self._held):
             partition = self._held.get(index)
@@ -109,7 +111,7 @@ class Consumer:
                 shift.append(index)
             else:
                 yield [index]
-            if len(shift) == _AT_ONCE:
+            if len(shift) == AT_ONCE:
                 yield shift
                 shift = []
         if shift:

@@ -54,8 +54,7 @@ class Engine:
         }
         output.tables = {table: conform(rows, SCHEMAS[table]) for table, rows in placed.items()}
 
-        closed = {table: self._take_closed(table, placed.get(table), clocks) for table in METRICS}
-        features = self._features(closed, clocks)
+        features = self._features(self._closed_windows(placed, clocks), clocks)
         if features.height:
             output.tables["features"] = conform(features, SCHEMAS["features"])
             output.pulses = pulses_of(features, self._rules)
@@ -76,6 +75,12 @@ class Engine:
         self._state["clocks"] = known.select(event_time.CLOCKS_SCHEMA.names())
         return output
 
+    def _closed_windows(self, placed: Frames, clocks: pl.DataFrame) -> pl.DataFrame:
+        closed = {table: self._take_closed(table, placed.get(table), clocks) for table in METRICS}
+        return (
+            join_layers(closed) if closed["gpu_samples"].height or closed["host_samples"].height else _NOTHING
+        )
+
     def _take_closed(self, table: str, placed: pl.DataFrame | None, clocks: pl.DataFrame) -> pl.DataFrame:
         """The samples of windows that have now closed. The others wait in the state."""
         name = f"open.{table}"
@@ -90,10 +95,10 @@ class Engine:
         self._state[name] = rows.filter(~closed)
         return rows.filter(closed)
 
-    def _features(self, closed: Frames, clocks: pl.DataFrame) -> pl.DataFrame:
+    def _features(self, windows: pl.DataFrame, clocks: pl.DataFrame) -> pl.DataFrame:
         features, history = _NOTHING, self._state.get("history", _NOTHING)
-        if closed["gpu_samples"].height or closed["host_samples"].height:
-            features, history = compute_features(join_layers(closed), history, self._settings)
+        if windows.height:
+            features, history = compute_features(windows, history, self._settings)
             timing = self._settings.pipeline
             features = features.with_columns(
                 known=event_time.closing_time(pl.col("window"), timing),

@@ -41,12 +41,14 @@ class NodeStage:
         arrivals = list(self._intake.read(records))
         if not arrivals:
             return
-        output = self._engine.step(to_batch(arrivals))
+        self._node_stopped |= any(arrival.mark == Mark.FLUSH for arrival in arrivals)
+        batch = to_batch(arrivals)
+        del arrivals  # as large as the batch
+        output = self._engine.step(batch)
         for table, rows in output.tables.items():
             self._tables[table].append(rows)
         self._verdicts.update((verdict.id, verdict) for verdict in output.verdicts)
         self._pulses += [output.pulses] if output.pulses.height else []
-        self._node_stopped |= any(arrival.mark == Mark.FLUSH for arrival in arrivals)
         self.urgent |= output.urgent or self._node_stopped
 
     @property

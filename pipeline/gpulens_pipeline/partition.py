@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 # A queue in memory acknowledges what a crash then loses, so keep more than the cluster stage can lag by.
 _SUMMARIES_KEPT_WITHOUT_BROKER = 32
 _UNREPLAYED_KEPT = 1000  # commits, by when a message or silence has long closed each node's old windows
+_BUSY_SHARE, _EAGER_BUSY_SHARE = 0.8, 0.1  # the cluster stage shares its cores with the node stage
 _WINDOW_KEY = ("ts", "cluster", "node", "gpu", "gpu_uuid")
 # As MessagePack spells it. It only sets the order of work, so a false match is harmless.
 _EVENTS_KEY = b"\xa6events"
@@ -69,7 +70,7 @@ class Partition:
             self._last.snapshot.number + 1 if self._last.snapshot else 1, self._last.number + 1
         )
         self._stage = role.make_stage(state)
-        self._cadence = Cadence(role.settings)
+        self.cadence = Cadence(role.settings, _EAGER_BUSY_SHARE if role.eager else _BUSY_SHARE)
         self._consumed = self._saved
         self._rewound = False  # since the last snapshot, from which no replay leads to this state
         self._gathered_events = False
@@ -112,28 +113,34 @@ class Partition:
         metrics.count_read(self._role.topic, records, max(self.offset, self.committed))
         self._cursor.add(records)
         self._gathered_events |= any(_EVENTS_KEY in record.value for record in records)
-        self._cadence.gathered(sum(len(record.value) for record in records), now)
+        self.cadence.gathered(sum(len(record.value) for record in records), now)
 
     def step_due(self, now: float, partitions: int) -> bool:
-        return self._cadence.step_due(now, partitions)
+        return self.cadence.step_due(now, partitions, pressing=self._gathered_events and not self._role.eager)
 
     def work(self, now: float, partitions: int) -> None:
         """Do what is due. `partitions` is how many share the worker's memory."""
         self.flush()
-        if self.step_due(now, partitions):
+        began_s = time.monotonic()
+        if stepping := self.step_due(now, partitions):
             self._step()
+        self._commit_if_due(now, partitions)
+        if stepping:
+            self.cadence.worked(now, time.monotonic() - began_s)
+
+    def _commit_if_due(self, now: float, partitions: int) -> None:
         if self._consumed < self.committed:  # still replaying
             return
         stage, always_save = self._stage, self._role.eager or not self._transport.replayable
         unsaved = self._consumed != self._saved
-        save = self._rewound or (unsaved and (self._last.snapshot is None or self._cadence.snapshot_due(now)))
+        save = self._rewound or (unsaved and (self._last.snapshot is None or self.cadence.snapshot_due(now)))
         # Without a broker a summary can be read only once, so one that gave no output counts too.
         unrepeatable = self._role.eager and not self._transport.replayable and unsaved
         waiting = stage.has_output or unrepeatable
         if save or (
-            waiting and self._cadence.output_due(now, partitions, urgent=self._role.eager or stage.urgent)
+            waiting and self.cadence.output_due(now, partitions, urgent=self._role.eager or stage.urgent)
         ):
-            self._cadence.committed(now, output=stage.has_output, snapshot=save or always_save)
+            self.cadence.committed(now, output=stage.has_output, snapshot=save or always_save)
             self._commit(save=save or always_save)
 
     def finish(self) -> None:
@@ -152,7 +159,7 @@ class Partition:
             self._stage.consume(new)
         self._consumed = self._cursor.offset
         self._gathered_events = False
-        self._cadence.stepped()
+        self.cadence.stepped()
 
     def _commit(self, *, save: bool) -> None:
         time_us = max(time.time_ns() // 1000, self._last.time_us + 1)

@@ -40,9 +40,8 @@ class Summary(msgspec.Struct, frozen=True):
 
 
 def encode_summary(summary: Summary) -> bytes:
-    """One that would expand past the limit goes uncompressed, so that no true summary is ever refused."""
-    packed = msgspec.msgpack.encode(summary)
-    return _HEADER + zlib.compress(packed, level=1 if len(packed) <= MAX_EXPANDED_BYTES else 0)
+    """In zlib's frame but uncompressed: Kafka's zstd is far quicker, and no true summary passes the limit."""
+    return _HEADER + zlib.compress(msgspec.msgpack.encode(summary), level=0)
 
 
 def decode_summary(data: bytes) -> Summary:

@@ -39,7 +39,8 @@ def to_batch(arrivals: Sequence[Arrival]) -> Batch:
         orient="row",
     )
     blocks = defaultdict(list)
-    for seq, arrival in enumerate(arrivals):
+    # Each node's rows together, in their order: later sorts then move them only within the CPU's cache.
+    for seq, arrival in sorted(enumerate(arrivals), key=lambda each: (each[1].cluster, each[1].node)):
         for block in arrival.blocks:
             if block.table in METRICS and block.rows:  # a newer agent may send tables that we do not know
                 blocks[block.table].append((seq, block))
@@ -61,14 +62,23 @@ def _labels(table: str, subjects: Sequence[Subject]) -> list[pl.Series]:
     ]
 
 
+def _subjects(blocks: Sequence[Block]) -> tuple[list[Subject], list[int]]:
+    """Their subjects, and where each block's begin. A node's next message mostly names the same."""
+    subjects: list[Subject] = []
+    firsts, previous = [], None
+    for block in blocks:
+        if block.subjects != previous:
+            previous = block.subjects
+            subjects += previous
+        firsts.append(len(subjects) - len(block.subjects))
+    return subjects, firsts
+
+
 def _samples(table: str, numbered: Sequence[tuple[int, Block]]) -> pl.DataFrame:
     seqs, blocks = zip(*numbered, strict=True)
     rows = np.array([block.rows for block in blocks])
-    first_subject = np.cumsum([0, *(len(block.subjects) for block in blocks[:-1])])
-    index = np.frombuffer(b"".join(block.subject_index for block in blocks), "<u2") + first_subject.repeat(
-        rows
-    )
-    subjects = [subject for block in blocks for subject in block.subjects]
+    subjects, firsts = _subjects(blocks)
+    index = np.frombuffer(b"".join(block.subject_index for block in blocks), "<u2") + np.repeat(firsts, rows)
     return pl.DataFrame(
         [
             pl.Series("seq", np.repeat(seqs, rows), pl.Int64),

@@ -84,7 +84,8 @@ def _gpu_aggregates() -> dict[str, pl.Expr]:
 
 def _in_windows(samples: pl.DataFrame, series: list[str]) -> pl.DataFrame:
     """The samples by series and time, with each window numbered: Polars aggregates adjacent rows faster."""
-    order = samples.select(pl.arg_sort_by(pl.struct(series).hash(), "window", "ms", maintain_order=True))
+    keys = (pl.struct(NODE).hash(), pl.struct(series).hash(), "window", "ms")  # the first only for locality
+    order = samples.select(pl.arg_sort_by(*keys, maintain_order=True))
     ordered = rows_at(samples, order.to_series())
     return ordered.with_columns(group=changes([*series, "window"]).cum_sum().set_sorted())
 

@@ -54,8 +54,11 @@ def uncut():
 
 
 def assert_same(left, right):
-    for table in ("gpu_samples", "host_samples", "cgroup_samples", "events"):
-        assert_frame_equal(left[table], right[table], check_exact=True)
+    assert_frame_equal(left["events"], right["events"], check_exact=True)
+    for table in ("gpu_samples", "host_samples", "cgroup_samples"):
+        # A step groups its samples by node, as a commit does. Each node's keep their order.
+        by_node = (each[table].sort("node", maintain_order=True) for each in (left, right))
+        assert_frame_equal(*by_node, check_exact=True)
     key = ["node", "gpu", "ts"]
     assert_frame_equal(left["features"].sort(key), right["features"].sort(key), rel_tol=1e-9, abs_tol=1e-6)
     assert_frame_equal(left["findings"], right["findings"], check_exact=True)

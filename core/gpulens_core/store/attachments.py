@@ -26,7 +26,7 @@ def add_snapshot(draft: Draft, state: Mapping[str, pl.DataFrame], offset: int) -
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, frame in state.items():
-            archive.writestr(f"{name}.arrow", frame.write_ipc(None, compression="zstd").getvalue())
+            archive.writestr(f"{name}.arrow", frame.write_ipc(None, compression="lz4").getvalue())
     draft.add(_path(draft.staging.lane, _SNAPSHOTS, draft.staging.number), data.getvalue())
     return Snapshot(draft.staging.number, offset, STATE_VERSION)
 

@@ -30,7 +30,9 @@ def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:
             continue
         day = pl.coalesce(_DATED_BY.get(table, ["ts"])).dt.date().fill_null(date(1970, 1, 1))
         rows = conform(frame, SCHEMAS[table]).sort(_order(table), maintain_order=True)
-        for (key,), part in rows.group_by(day, maintain_order=True):
+        days = rows.select(day).to_series()
+        for key in days.unique(maintain_order=True):
+            part = rows.filter(days == key)  # which copies nothing where all are of one day
             # Through memory, so that a full disk is an OSError from the one module that touches files.
             data = io.BytesIO()
             part.write_parquet(data, compression="zstd", compression_level=1, row_group_size=_ROW_GROUP_ROWS)

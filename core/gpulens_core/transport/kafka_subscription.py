@@ -19,7 +19,8 @@ from gpulens_core.transport.kafka_topics import TopicInfo, first_after
 
 log = logging.getLogger(__name__)
 
-_READ_AHEAD_BYTES = 16 * 2**20
+_FETCH_BYTES = 16 * 2**20
+_READ_AHEAD_BYTES = 96 * 2**20  # so that reading goes on during a step
 _POLL_MS = 100
 _RETRY_S = 1.0
 STUCK_S = 240.0  # a caller that does not poll for this long gives up its partitions until it does
@@ -154,7 +155,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             metadata_max_age_ms=round(self._patience_s * 1000 / 3),
             enable_auto_commit=False,
             auto_offset_reset="earliest",
-            fetch_max_bytes=_READ_AHEAD_BYTES,
+            fetch_max_bytes=_FETCH_BYTES,
             fetch_max_wait_ms=250,
             metrics_enabled=False,
         )
