@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 
 def replay(
     traces: Annotated[
-        list[str],
-        typer.Argument(metavar="TRACE...", help="A store, sacct output, an SWF or CSV file, or an archive."),
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[TRACE]...",
+            help="A store, sacct output, an SWF or CSV file, or an archive. [default: the store]",
+        ),
+    ] = None,
     policy: Annotated[
         list[str] | None,
         typer.Option(
@@ -50,9 +53,12 @@ def replay(
     timezone: Annotated[
         str | None, typer.Option(metavar="ZONE", help="Of the trace's times that name none. [default: UTC]")
     ] = None,
+    store: options.Store = None,
+    config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
     """Tell how long past jobs would have waited under another policy, capacity or size of request."""
+    from gpulens.reading import open_store
     from gpulens_planner.plan.rules import read_rules
     from gpulens_planner.replay.comparison import compare
     from gpulens_planner.workload.reading import read_workload
@@ -60,7 +66,10 @@ def replay(
     policies = [name.strip().lower() for name in ",".join(policy or ["easy"]).split(",")]
     if rules and "planning" not in policies:
         raise UserError("Only the policy planning obeys --rules. Add --policy planning.")
-    workload = read_workload(*traces, zone=times.zone("--timezone", timezone) if timezone else None)
+    if traces and store:
+        raise UserError("Give a TRACE or --store, not both.")
+    sources = traces or [str(open_store(store, config).root)]
+    workload = read_workload(*sources, zone=times.zone("--timezone", timezone) if timezone else None)
     last_s = workload.jobs["submit_s"][-1]
     found = compare(
         workload,

@@ -64,7 +64,22 @@ def test_an_administrators_three_questions_in_one_call(store):
     assert [each["utilization_pct"] for each in found[::2]] == [100, 50, 100]
     first = found[0]
     assert (first["jobs"], first["mean_bounded_slowdown"], first["max_wait_s"]) == (8, 3, 4 * HOUR)
-    assert (first["resource"], first["recorded_mean_wait_s"], first["notes"]) == ("gpus", 0, [])
+    assert (first["resource"], first["recorded_mean_wait_s"]) == ("gpus", 0)
+    assert output("--store", store, "--json")["notes"] == []
+
+
+def test_it_says_when_more_gpus_bring_more_cpus(trace):
+    path = trace("submit_s,wait_s,run_s,gpus,cpus\n0,0,9,1,8\n0,9,9,0,8\n")
+    both, alone = (output(path, "--what-if", each, "--json") for each in ("gpus=+1", "gpus=+1,cpus=+0%"))
+    assert [each["alternatives"][0]["max_wait_s"] for each in (both, alone)] == [0, 9]
+    assert "also changes CPUs in proportion. Add cpus=+0% " in both["notes"][-1]
+    assert alone["notes"] == both["notes"][:-1]
+
+
+def test_jobs_that_had_not_started_are_counted_in_a_note(trace):
+    path = trace("cluster,submit_s,start,end,gpus\na,0,0,9,1\na,0,,,1\nb,0,,,1\nb,0,0,9,1\n")
+    assert "Left out 2 jobs that had not started." in output(path, "--json")["notes"]
+    assert "Left out 1 job that had not started." in output(path, "--cluster=a", "--json")["notes"]
 
 
 def test_the_table_shows_only_the_columns_that_matter(store):
@@ -164,12 +179,14 @@ def test_a_clusters_name_stays_text(tmp_path):
         ("--what-if=gpus=1,024", "'024' is not a what-if"),
         ("--what-if=memory=512", "memory=4T"),
         ("--what-if=gpus=-200%", "less than no GPUs"),
+        ("--what-if=gpus=999999999,gpus=+999999999%", "absurd"),
         ("--what-if=gpus=0", "Every job is too large for gpus=0"),
         ("--what-if=cpus=+8", "No job in the trace asks for CPUs"),
         ("--what-if=north/gpus=+8", "no cluster 'north'. It names east, west"),
         ("--what-if=gpus:h100=+8", "does not tell"),
         ("--capacity=route", "not a capacity"),
         ("--cluster=north", "no cluster 'north'"),
+        ("--store=elsewhere", "not both"),
         ("--rules=rules.toml", "Add --policy planning"),
     ],
 )

@@ -18,6 +18,7 @@ from gpulens_planner.workload.model import NODES
 # By cluster and resource. A resource that is missing is unlimited, but a missing model of GPU is absent.
 Capacities: TypeAlias = dict[str, dict[str, int]]
 
+MOST = 2**62  # of a resource, which is more than any cluster has
 _COUNTED: tuple[Resource, ...] = ("gpus", "cpus")
 
 
@@ -91,7 +92,7 @@ def changed(capacities: Capacities, changes: Sequence[Change], *, with_hosts: bo
 
 def _resize(has: dict[str, int], resource: str, amount: int, in_step: set[str]) -> None:
     if before := has.get(resource):
-        has |= {name: has[name] * amount // before for name in in_step & has.keys()}
+        has |= {name: min(has[name] * amount // before, MOST) for name in in_step & has.keys()}
     has[resource] = amount
 
 
@@ -108,12 +109,14 @@ def _apportioned(capacities: Capacities, change: Change) -> dict[str, int]:
             f"The trace does not say how much there is of {label(resource)}. Give "
             f"{'each cluster' if len(capacities) > 1 else 'it'} an amount with --capacity."
         )
-    if resource not in WHOLE and not any(":" in name for has in capacities.values() for name in has):
+    models = sorted({name for has in capacities.values() for name in has} - WHOLE.keys())
+    if resource not in (*WHOLE, *models):
+        raise UserError(f"The trace does not tell {resource} apart. Change {' or '.join(['gpus', *models])}.")
+    total = round((sum(olds) * change.times + change.plus) / one)
+    if not 0 <= total * one <= MOST:
         raise UserError(
-            "The trace does not tell models of GPU apart on its nodes. Change plain gpus instead."
+            f"That leaves {'less than no' if total < 0 else 'an absurd amount of'} {label(resource)}."
         )
-    if (total := round((sum(olds) * change.times + change.plus) / one)) < 0:
-        raise UserError(f"That leaves less than no {label(resource)}.")
     weights = olds if any(olds) else [1] * len(olds)
     edges = [0, *(total * part // sum(weights) for part in accumulate(weights))]
     return {

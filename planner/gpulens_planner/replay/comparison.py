@@ -11,15 +11,16 @@ from gpulens_core.findings import counted
 from gpulens_planner.plan.rules import Rules
 from gpulens_planner.replay.amounts import fits
 from gpulens_planner.replay.backfill import Easy, FairShare, FirstCome, ShortestBackfilledFirst
-from gpulens_planner.replay.capacity import as_it_is, changed, knows_starts, label, no_such_cluster
-from gpulens_planner.replay.engine import Entry, Site, replay
-from gpulens_planner.replay.entries import (
-    NO_LIMIT_S,
-    entries_of,
-    resources_of,
-    site_of,
-    with_hindsight,
+from gpulens_planner.replay.capacity import (
+    Capacities,
+    as_it_is,
+    changed,
+    knows_starts,
+    label,
+    no_such_cluster,
 )
+from gpulens_planner.replay.engine import Entry, Site, replay
+from gpulens_planner.replay.entries import NO_LIMIT_S, entries_of, resources_of, site_of, with_hindsight
 from gpulens_planner.replay.planning import Planning
 from gpulens_planner.replay.policy import Policy, Pool
 from gpulens_planner.replay.profile import Profile
@@ -58,10 +59,8 @@ def compare(
     if unknown := [name for name in policies if name not in POLICIES]:
         raise UserError(f"There is no policy {unknown[0]!r}. Choose from {', '.join(POLICIES)}.")
     makers = POLICIES | {"planning": partial(Planning, rules=rules)}
-    cases, corrections = (
-        list(dict.fromkeys([WhatIf(), *map(parse_what_if, what_ifs)])),
-        parse_capacity(capacity),
-    )
+    cases = list(dict.fromkeys([WhatIf(), *map(parse_what_if, what_ifs)]))
+    corrections = parse_capacity(capacity)
     jobs, nodes, notes = _chosen(workload, cluster)
     _check_asked_for(jobs, [*corrections, *(change for case in cases for change in case.changes)])
     main = _main_resource(jobs)
@@ -70,6 +69,7 @@ def compare(
     resources = resources_of(main, all_capacities)
     entries = entries_of(jobs, resources, now)
     notes += [*assumed, *_assumptions(jobs, entries, policies, cases, len(now))]
+    notes += _carried_along(jobs, cases, all_capacities)
     # No what-if gets jobs that the cluster as it is could not run, so that like is compared with like.
     entries = _fitting(entries, site_of(resources, now, cases[0]), "the cluster as it is", notes)
     results = []
@@ -88,20 +88,20 @@ def _chosen(workload: Workload, cluster: str | None) -> tuple[pl.DataFrame, pl.D
     jobs, nodes = workload.jobs.with_columns(named), workload.nodes.with_columns(named)
     if jobs["cluster"].n_unique() == nodes["cluster"].n_unique() == 1 and not nodes["cluster"][0]:
         nodes = nodes.with_columns(cluster=pl.lit(jobs["cluster"][0]))
+    unstarted = workload.unstarted.with_columns(named)
     if cluster is not None:
         if cluster not in jobs["cluster"]:
             raise no_such_cluster(cluster, jobs["cluster"].unique().sort().to_list())
-        jobs, nodes = jobs.filter(cluster=cluster), nodes.filter(cluster=cluster)
+        jobs, nodes, unstarted = (rows.filter(cluster=cluster) for rows in (jobs, nodes, unstarted))
     ran = jobs.filter(pl.col("run_s") >= _SHORTEST_RUN_S)
     if ran.is_empty():
         raise UserError("No job in the trace has a run time, so there is nothing to replay.")
-    instant = jobs.height - ran.height
-    notes = [f"Left out {counted(instant, 'job')} that ran for no time."] if instant else []
-    return (
-        ran.with_columns(time_limit_s=pl.when(pl.col("time_limit_s") > 0).then("time_limit_s")),
-        nodes,
-        notes,
-    )
+    left_out = {"had not started": unstarted.height, "ran for no time": jobs.height - ran.height}
+    notes = [
+        f"Left out {counted(count, 'job')} that {reason}." for reason, count in left_out.items() if count
+    ]
+    limit_s = pl.col("time_limit_s")
+    return ran.with_columns(pl.when(limit_s > 0).then(limit_s)), nodes, notes
 
 
 def _main_resource(jobs: pl.DataFrame) -> str:
@@ -140,6 +140,28 @@ def _assumptions(
         yield "The trace does not tell users apart, so fair-share is the same as easy."
     if clusters < 2 and any(case.route for case in cases):
         yield "There is only one cluster, so route changes nothing."
+
+
+def _carried_along(
+    jobs: pl.DataFrame, cases: Sequence[WhatIf], all_capacities: Sequence[Capacities]
+) -> Iterator[str]:
+    """Lest what the CPUs of new nodes gain be put down to their GPUs. The first case is no change."""
+    carried = [
+        label(name)
+        for name in ("cpus", "memory_bytes")
+        if (jobs[name] > 0).any()
+        and any(
+            has.get(name) != all_capacities[0][cluster].get(name)
+            for case, capacities in zip(cases, all_capacities, strict=True)
+            if all(change.resource != name for change in case.changes)
+            for cluster, has in capacities.items()
+        )
+    ]
+    if carried:
+        yield (
+            f"A change of capacity also changes {' and '.join(carried)} in proportion. Add "
+            f"{','.join(f'{name.lower()}=+0%' for name in carried)} to the what-if to prevent that."
+        )
 
 
 def _fitting(entries: list[Entry], site: Site, case: str | None, notes: list[str]) -> list[Entry]:

@@ -7,15 +7,14 @@ import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_planner.replay.amounts import MOST_RESOURCES, pack, unpack
-from gpulens_planner.replay.capacity import Capacities
+from gpulens_planner.replay.capacity import MOST, Capacities
 from gpulens_planner.replay.engine import Entry, Site
 from gpulens_planner.replay.learning import enough
 from gpulens_planner.replay.policy import Job
 from gpulens_planner.replay.what_if import WHOLE, WhatIf
 
 NO_LIMIT_S = 365 * 86_400  # what Slurm's backfilling assumes of a job without one
-UNLIMITED = 2**90
-_MOST = 2**62  # of a resource in one job, which is more than any cluster has
+_UNLIMITED = 2**90
 _USED = {"gpus": "gpus_used", "cpus": "cpus_used", "memory_bytes": "memory_used_bytes"}
 
 
@@ -28,7 +27,7 @@ def _in_replay_units(jobs: pl.DataFrame) -> pl.DataFrame:
     used["memory_bytes"] = pl.col("memory_used_bytes").replace(0, None)
 
     def whole(name: str, amount: pl.Expr) -> pl.Expr:
-        return (amount * each[name]).fill_null(0).round().clip(0, _MOST).cast(pl.Int64)
+        return (amount * each[name]).fill_null(0).round().clip(0, MOST).cast(pl.Int64)
 
     models = pl.col("gpu_models")
     return jobs.with_columns(
@@ -49,7 +48,7 @@ def resources_of(main: str, all_capacities: Sequence[Capacities]) -> tuple[str, 
 
 
 def site_of(resources: tuple[str, ...], capacities: Capacities, what_if: WhatIf) -> Site:
-    packed = (pack(resources, dict.fromkeys(WHOLE, UNLIMITED) | has) for has in capacities.values())
+    packed = (pack(resources, dict.fromkeys(WHOLE, _UNLIMITED) | has) for has in capacities.values())
     return Site(resources, tuple(packed), what_if.route, what_if.cloud.after_s if what_if.cloud else None)
 
 
