@@ -3,16 +3,21 @@
 import gc
 import random
 from collections import Counter
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import partial
 
+import polars as pl
 import pytest
 
 from gpulens_planner.replay.amounts import fits, pack, unpack
 from gpulens_planner.replay.backfill import DEPTH, Easy
 from gpulens_planner.replay.comparison import POLICIES
 from gpulens_planner.replay.engine import Attempt, Entry, Site, replay
+from gpulens_planner.replay.entries import entries_of
+from gpulens_planner.replay.learning import Needs, RunTimes
 from gpulens_planner.replay.policy import Job, Policy
 from gpulens_planner.replay.profile import PATIENCE_S
+from gpulens_planner.workload.model import JOB
 
 RESOURCES = ("gpus", "cpus", "memory_bytes")
 HOUR = 3600
@@ -206,28 +211,60 @@ def test_the_checker_catches_each_fault():
             check(entries, site, attempts)
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-def test_changing_the_future_changes_no_earlier_decision(policy):
+def with_another_future(entries, attempts, now_s):
+    """Until a job is halfway, nothing shows of how long it will run or what it will use."""
+    first_starts = {each.job: each.start_s for each in reversed(attempts)}
+    for each in entries:
+        start_s = first_starts[each.job]
+        if start_s + each.run_s / 2 <= now_s:
+            yield each
+        elif each.job.submit_s <= now_s or each.job.number % 2:
+            is_cut_short = start_s > now_s and each.job.number % 3
+            yield each._replace(
+                run_s=each.run_s / 100 if is_cut_short else each.job.limit_s, used=each.job.need
+            )
+
+
+def changes_with_the_future(seed, run):
+    """Whether a decision up to some moment changes with what comes after, and whether a later one does."""
+
     def decisions(attempts, until_s):
         return [(a.job.number, a.cluster, a.start_s, a.kept) for a in attempts if a.start_s <= until_s]
 
-    differed = 0
-    for seed in range(12):
-        entries, site = random_case(seed)
-        before, now_s = replay(entries, site, POLICIES[policy]), entries[50].job.submit_s
-        first_starts = {each.job: each.start_s for each in reversed(before)}
-        # Until a job is halfway, nothing shows of how long it will run or what it will use.
-        altered = [
-            each._replace(run_s=each.job.limit_s, used=each.job.need)
-            if first_starts[each.job] + each.run_s / 2 > now_s
-            else each
-            for each in entries
-            if each.job.submit_s <= now_s or each.job.number % 2
-        ]
-        after = replay(altered, site, POLICIES[policy])
-        assert decisions(after, now_s) == decisions(before, now_s)
-        differed += decisions(after, 2 * now_s) != decisions(before, 2 * now_s)
-    assert differed == 12
+    entries, site = random_case(seed)
+    before, earlier, later = run(entries, site), False, False
+    for now_s in (each.job.submit_s for each in entries[15::10]):
+        after = run(list(with_another_future(entries, before, now_s)), site)
+        earlier |= decisions(after, now_s) != decisions(before, now_s)
+        later |= decisions(after, 2 * now_s) != decisions(before, 2 * now_s)
+    return earlier, later
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_changing_the_future_changes_no_earlier_decision(policy):
+    run = partial(replay, policy=POLICIES[policy])
+    assert {changes_with_the_future(seed, run) for seed in range(12)} == {(False, True)}
+
+
+@pytest.mark.parametrize(("learner", "outcome"), [(RunTimes, "run_s"), (Needs, "used")])
+def test_a_profile_that_saw_the_future_would_be_caught(monkeypatch, learner, outcome):
+    def run(entries, site):
+        truth = {each.job: getattr(each, outcome) for each in entries}
+        monkeypatch.setattr(learner, "guess", lambda _, job: truth[job])
+        return replay(entries, site, POLICIES["profile"])
+
+    assert sum(changes_with_the_future(seed, run)[0] for seed in range(12)) >= 6
+
+
+def test_how_a_job_turned_out_is_not_in_what_a_policy_is_told_of_it():
+    asked = {"submit_s": 0, "cluster": "", "gpus": 4, "cpus": 8, "memory_bytes": 99, "user": "u", "name": "n"}
+    outcomes = "run_s", "wait_s", "gpus_used", "cpus_used", "memory_used_bytes", "utilization_pct"
+
+    def told(amount):
+        rows = [asked | dict.fromkeys(outcomes, amount) | {"time_limit_s": limit_s} for limit_s in (50, None)]
+        return [astuple(each.job) for each in entries_of(pl.DataFrame(rows, JOB), RESOURCES, {"": {}})]
+
+    assert told(1) == told(3) == told(1000)
 
 
 @pytest.mark.parametrize("policy", POLICIES)
