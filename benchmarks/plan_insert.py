@@ -2,10 +2,13 @@
 
 python benchmarks/plan_insert.py [--waiting 5000]
 python benchmarks/plan_insert.py --trace FILE     # instead: how promised starts compare with a replay's
+
+It exits with 1 if adding a job is too slow, or a promise is broken.
 """
 
 import argparse
 import random
+import sys
 import time
 from collections.abc import Callable
 
@@ -18,6 +21,7 @@ from gpulens_planner.replay.planning import Planning
 from gpulens_planner.replay.policy import Job
 from gpulens_planner.workload.reading import read_workload
 
+GOAL_MS = 10
 GIB, HOUR, DAY = 2**30, 3600, 86_400
 # Name, nodes, cores, GiB and GPUs: 196 nodes with 10,000 cores.
 KINDS = [
@@ -78,7 +82,7 @@ def timed(action: Callable[..., object], *arguments: object) -> float:
     return time.process_time() - began
 
 
-def speed(waiting: int) -> None:
+def speed(waiting: int) -> bool:
     rng, plan, running, key, built_s = random.Random(1), make_plan(), [], 0, 0.0
     while len(plan.slots()) < waiting:
         built_s += timed(plan.add, key := key + 1, make_request(rng))
@@ -93,6 +97,7 @@ def speed(waiting: int) -> None:
     adds_ms = [1000 * timed(plan.add, key + 1 + more, make_request(rng)) for more in range(500)]
     median, p95, p99, longest = np.percentile(adds_ms, [50, 95, 99, 100])
     print(f"Adding 500 more, CPU-ms: median {median:.2f}, p95 {p95:.1f}, p99 {p99:.1f}, most {longest:.1f}")
+    print(f"The goal is a median of {GOAL_MS} ms: {'ok' if median <= GOAL_MS else 'too slow'}")
 
     ends = {job: slot.end_s for job, slot in plan.running().items()}
     for event, happen in {
@@ -105,9 +110,10 @@ def speed(waiting: int) -> None:
         took_s = timed(plan.slots)
         moved = sum(slot != before.get(job) for job, slot in plan.slots().items())
         print(f"Planning again when {event}: {took_s:.1f} CPU-s, {moved:,} jobs moved")
+    return bool(median <= GOAL_MS)
 
 
-def promises(trace: str) -> None:
+def promises(trace: str) -> bool:
     promised, waits = {}, []
 
     class Recording(Planning):
@@ -125,18 +131,16 @@ def promises(trace: str) -> None:
     late = sum(wait_s > promise_s for promise_s, wait_s in waits)
     print(f"Of {len(waits):,} jobs, {late} started later than promised, and {len(told):,} were told to wait.")
     print(f"Those waited a median {np.median(waited / told):.0%} of what they were told.")
+    return not late
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--waiting", type=int, default=5000)
     parser.add_argument("--trace")
     arguments = parser.parse_args()
-    if arguments.trace:
-        promises(arguments.trace)
-    else:
-        speed(arguments.waiting)
+    return int(not (promises(arguments.trace) if arguments.trace else speed(arguments.waiting)))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
