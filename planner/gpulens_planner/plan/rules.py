@@ -19,10 +19,11 @@ from gpulens_planner.plan.model import THOUSANDTHS, Limit, Periods, Reservation,
 from gpulens_producers.slurm.notation import parse_amount, parse_hostlist
 
 HORIZON_S = 366 * 86_400
+MOST_RULES = 200  # of each kind
 _REPEATS = {"day": timedelta(1), "weekday": timedelta(1), "week": timedelta(7)}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_FEW = msgspec.Meta(max_length=200)
+_FEW = msgspec.Meta(max_length=MOST_RULES)
 _Count = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _Names = str | list[str]
