@@ -13,11 +13,18 @@ from gpulens_planner.report.wording import Row
 T = TypeVar("T")
 
 COLOURS = {"used": BLUE, "lost": ORANGE, "idle": SKY, "unmeasured": GREY}
+_MEANINGS = {
+    "used": "A kernel was running, and doing useful work",
+    "lost": "The cost of findings",
+    "idle": "No kernel was running, and no finding says why",
+    "unmeasured": "Held with no reading: imported jobs, nodes without an agent, gaps",
+}
 STYLE = """
-.gl-bar { display: flex; gap: 1px; height: 1.1em; margin: 0.3em 0; border-radius: 0.25em; overflow: hidden; }
+.gl-bar { display: flex; gap: 1px; height: 1.1em; margin: 0.4em 0; border-radius: 0.25em; overflow: hidden; }
 .gl-key { display: flex; flex-wrap: wrap; gap: 0 1.2em; font-size: 0.9em; }
 .gl-tables { display: flex; flex-wrap: wrap; gap: 0.5em 3em; }
 .gl-tables > div { max-width: 100%; }
+.gl-totalled tr:last-child { font-weight: 600; }
 .gl-key i { display: inline-block; width: 0.8em; height: 0.8em; margin-right: 0.35em; border-radius: 0.15em; }
 """
 _KEPT_S = 60
@@ -36,7 +43,12 @@ def _kept(key: tuple[str | None, ...], _read: Callable[[], T]) -> T:
 
 
 def amount(gpu_h: float) -> str:
-    return f"{gpu_h:,.{2 if 0 < gpu_h < 1 else 1}f}"
+    return f"{gpu_h:,.{2 if 0 < gpu_h < 1 else 1 if gpu_h < 1000 else 0}f}"
+
+
+def percent(share: float) -> str:
+    """A small share of a large fleet is not nothing."""
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.{1 if 0 < share < 0.01 else 0}%}"
 
 
 def bar(total: Row) -> str:
@@ -45,8 +57,8 @@ def bar(total: Row) -> str:
     shares = {part: gpu_h / total["allocated_gpu_h"] for part, gpu_h in parts.items()}
     pieces = (f'<i style="width:{shares[part]:.3%};background:{COLOURS[part]}"></i>' for part in parts)
     keys = (
-        f'<span><i style="background:{COLOURS[part]}"></i>'
-        f"{part} <b>{amount(gpu_h)}</b> ({shares[part]:.0%})</span>"
+        f'<span title="{_MEANINGS[part]}"><i style="background:{COLOURS[part]}"></i>'
+        f"{part} <b>{amount(gpu_h)}</b> ({percent(shares[part])})</span>"
         for part, gpu_h in parts.items()
     )
     return f'<div class="gl-bar">{"".join(pieces)}</div><div class="gl-key">{"".join(keys)}</div>'

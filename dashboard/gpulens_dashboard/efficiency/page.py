@@ -103,7 +103,10 @@ def _tiles(total: wording.Row) -> list[Tile]:
         gpu_h = total[f"{name}_gpu_h"]
         if gpu_h is None:
             return "unknown", "nothing was measured"
-        return hours.amount(gpu_h), f"{gpu_h / total['allocated_gpu_h']:.0%} of allocated"
+        # Against all that was allocated, a cluster with few agents would look idle.
+        measured = total["allocated_gpu_h"] - total["unmeasured_gpu_h"]
+        whole = "measured" if total["unmeasured_gpu_h"] else "allocated"
+        return hours.amount(gpu_h), f"{hours.percent(gpu_h / measured)} of {whole}"
 
     kwh, wait_s = total["energy_kwh"], total["wait_median_s"]
     lost, lost_share = part("lost")
@@ -115,7 +118,11 @@ def _tiles(total: wording.Row) -> list[Tile]:
         ),
         Tile("Used", *part("used")),
         Tile("Lost to findings", lost, priced("lost_cost", lost_share)),
-        Tile("Energy", "unknown" if kwh is None else f"{kwh:,.1f} kWh", priced("energy_cost", "GPUs only")),
+        Tile(
+            "Energy",
+            "unknown" if kwh is None else f"{hours.amount(kwh)} kWh",
+            priced("energy_cost", "GPUs only"),
+        ),
         Tile("Median wait", "unknown")
         if wait_s is None
         else Tile("Median wait", duration(wait_s), f"95% within {duration(total['wait_p95_s'])}"),
@@ -132,6 +139,9 @@ def _trend(view: View, accounts: Accounts, steps: pl.DataFrame, key: str) -> pl.
         for column in right:
             with column:
                 ui.chart(power_chart(rows, view.zone), "Power over time", f"power-{key}")
+        ui.html(
+            markup.aside("A run's totals are spread evenly over its time, and a loss over its finding's.")
+        )
     return rows
 
 
@@ -140,13 +150,14 @@ def _tables(view: View, groups: list[dict[str, Any]], total: wording.Row, by: st
     # The address can filter by these two alone.
     links = [view.link("job", since=view.since, **{by: row[by]}) if row[by] else None for row in groups]
     addresses = [*links[:MOST_GROUPS], None] if by in ("user", "cluster") else None
-    cut = f"the {MOST_GROUPS} largest of {len(groups):,}; the CSV has all" * (len(groups) > MOST_GROUPS)
-    main = _table(table, range(1, len(table.header)), addresses)
-    sections = [markup.section(f"By {by}", cut) + main + markup.aside(wording.fairness(total, by) or "")]
+    cut = f": the {MOST_GROUPS} largest of {len(groups):,}; the CSV has all" * (len(groups) > MOST_GROUPS)
+    main = f'<div class="gl-totalled">{_table(table, range(1, len(table.header)), addresses)}</div>'
+    fairness = markup.aside(wording.fairness(total, by) or "")
+    sections = [markup.section(f"By {by}", f"in GPU-hours{cut}") + main + fairness]
     if kinds := total["lost_by_cause"]:
         addresses = [hours.cause_link(view, kind) for kind in kinds]
         causes = _table(wording.cause_table(groups, total, by), (1, 3), addresses)
-        sections.append(markup.section("Losses by cause") + causes)
+        sections.insert(0, markup.section("Losses by cause") + causes)
     ui.html('<div class="gl-tables">', *(f"<div>{each}</div>" for each in sections), "</div>")
 
 

@@ -56,9 +56,13 @@ def heat_map(readings: pl.DataFrame, troubled: pl.DataFrame, metric: str, link: 
     )
     lines = [_node(row, scale, link(row["cluster"], row["node"]), size) for row in rows]
     cut = f"Of {counted(nodes.height, 'node')}, the {MOST_NODES:,} with findings or furthest from the median."
+    if size == "tiny":
+        lines = list(_blocks(rows, lines))
+    elif size == "large":
+        lines.insert(0, _indexes(rows))
     return (
-        f'<div class="gl-heat gl-{size}">{"".join(_blocks(rows, lines) if size == "tiny" else lines)}</div>'
-        + _legend(scale, known=readings["value"].count() > 0)
+        f'<div class="gl-heat gl-{size}">{"".join(lines)}</div>'
+        + _legend(scale, size, known=readings["value"].count() > 0)
         + "".join(_extremes(readings, scale, link))
         + markup.aside(cut) * (nodes.height > MOST_NODES)
     )
@@ -69,11 +73,25 @@ def _natural(*names: str) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in names]
 
 
-def _node(row: dict[str, Any], scale: Scale, address: str, size: str) -> str:
-    values = dict(zip(row["gpu"] or [None], row["value"] or [None], strict=True))
+def _slots(row: dict[str, Any]) -> dict[int | None, float | None]:
+    values: dict[Any, float | None] = dict(zip(row["gpu"] or [None], row["value"] or [None], strict=True))
     # A GPU that has fallen silent leaves a hole.
     if None not in values and 0 <= max(values) < _MOST_SLOTS:
-        values = dict.fromkeys(range(max(values) + 1)) | values
+        return dict.fromkeys(range(max(values) + 1)) | values
+    return values
+
+
+def _indexes(rows: list[dict[str, Any]]) -> str:
+    """A heading for the columns, if all nodes with GPUs have the same."""
+    layouts = {tuple(_slots(row)) for row in rows} - {(None,)}
+    if len(layouts) != 1:
+        return ""
+    heads = "".join(f"<small>{'' if gpu is None else gpu}</small>" for gpu in layouts.pop())
+    return f'<div class="gl-indexes"><b>GPU</b><span>{heads}</span></div>'
+
+
+def _node(row: dict[str, Any], scale: Scale, address: str, size: str) -> str:
+    values = _slots(row)
     told = (
         f"GPU {gpu}: " * (gpu is not None) + ("no reading" if value is None else quantity(value, scale.unit))
         for gpu, value in values.items()
@@ -105,13 +123,14 @@ def _blocks(rows: list[dict[str, Any]], lines: list[str]) -> Iterator[str]:
         yield f'<div><b title="{name}">{name}</b>{"".join(lines[first : first + _BLOCK_NODES])}</div>'
 
 
-def _legend(scale: Scale, *, known: bool) -> str:
+def _legend(scale: Scale, size: str, *, known: bool) -> str:
     low, high = (quantity(value, scale.unit) for value in scale[:2])
     steps = "".join(f'<i class="s{shade}"></i>' for shade in range(SHADES))
     ramp = f"{low} {steps} {high}" if scale.high > scale.low else f'<i class="s0"></i> {high}'
+    blocks = f"<span>{_BLOCK_NODES} nodes to a block, from the one named</span>" * (size == "tiny")
     return (
         f'<div class="gl-legend">{f"<span>{ramp}</span>" * known}<span><i></i> no reading</span>'
-        '<span class="gl-troubled">open finding</span></div>'
+        f'<span class="gl-troubled">open finding</span>{blocks}</div>'
     )
 
 
@@ -120,15 +139,15 @@ def _extremes(readings: pl.DataFrame, scale: Scale, link: NodeLink) -> Iterator[
     known = readings.drop_nulls("value")
     if known.select(NODE).n_unique() <= _MOST_WITH_FIGURES:
         return
+    usual = scale.shade(known["value"].sort()[known.height // 2])
     for label, descending in (("Highest", True), ("Lowest", False)):
         ranked = known.sort("value", *NODE, "gpu", descending=[descending, False, False, False])
-        if scale.shade(ranked["value"][0]) == scale.shade(ranked["value"][ranked.height // 2]):
-            continue
-        named = (
+        ends = ranked.unique(NODE, keep="first", maintain_order=True).head(_EXTREMES)
+        named = [
             markup.link(node + f" GPU {gpu}" * (gpu is not None), link(cluster, node))
-            + f" {quantity(value, scale.unit)}"
-            for cluster, node, gpu, value in ranked.unique(NODE, keep="first", maintain_order=True)
-            .head(_EXTREMES)
-            .rows()
-        )
-        yield f'<p class="gl-line"><b>{label}</b> {" · ".join(named)}</p>'
+            + f": {quantity(value, scale.unit)}"
+            for cluster, node, gpu, value in ends.rows()
+            if scale.shade(value) != usual
+        ]
+        if named:
+            yield f'<p class="gl-line"><b>{label}</b> {" · ".join(named)}</p>'

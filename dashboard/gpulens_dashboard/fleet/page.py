@@ -84,7 +84,9 @@ def _cards(view: View, title: str, findings: pl.DataFrame, most: int) -> str:
         return ""
     shown = findings.head(most).iter_rows(named=True)
     cards = "".join(markup.card(each, view.finding_link(each["id"]), view.zone) for each in shown)
-    more = markup.link(f"{findings.height - most:,} more", view.link("incident", since=view.since))
+    critical = (findings["severity"][most:] == "critical").sum()
+    words = f"{findings.height - most:,} more" + f", {critical:,} of them critical" * bool(critical)
+    more = markup.link(words, view.link("incident", since=view.since))
     return f'<p class="gl-list"><b>{title}</b> {more * (findings.height > most)}</p>{cards}'
 
 
@@ -94,7 +96,7 @@ def _heat(view: View, findings: pl.DataFrame) -> None:
         metric = _chosen_metric(view)
     since, until = span = _last_minutes(view)
     readings = standing.readings(view.store, metric, span, view.filters.in_cluster(), view.filters.of_user())
-    summary = "Highest" if standing.is_peak(metric) else "Mean"
+    summary = "Peak" if standing.is_peak(metric) else "Mean"
     when = f"the {duration((until - since).total_seconds())} to {view.clock(until)}"
     meaning = FEATURE_DOCS[metric].removesuffix(" (mean)").removesuffix(" (highest)").replace("`", "")
     if readings.is_empty():
@@ -105,10 +107,10 @@ def _heat(view: View, findings: pl.DataFrame) -> None:
 
 
 def _last_minutes(view: View) -> tuple[datetime, datetime]:
-    """A live period ends a little after the newest data."""
+    """They end with the data, so that a pipeline that lags does not empty the map."""
     since, until = view.span
     newest = view.fresh.newest
-    until = newest if newest and since < newest < until and view.fresh.stale else until
+    until = newest if newest and since < newest < until else until
     return max(since, until - LATELY), until
 
 
@@ -141,6 +143,7 @@ def _hours(view: View) -> str:
         causes = " · ".join(
             f"{markup.link(kind, hours.cause_link(view, kind))} {hours.amount(gpu_h)}"
             for kind, gpu_h in total["lost_by_cause"].items()
+            if gpu_h
         )
         by_user = markup.link("By user", view.link("efficiency", since=view.since))
         parts += [
