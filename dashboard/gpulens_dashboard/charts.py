@@ -14,7 +14,7 @@ _COLOURS = (drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PINK, drawing.S
 _LIMIT_COLOURS = ("#b08968", drawing.PINK)
 _PLOT_HEIGHT_PX = 100
 LEGEND = {
-    "title": None,
+    "title": "",  # Streamlit turns None into a blank line, in this very dictionary
     "orient": "none",
     "direction": "horizontal",
     "legendX": 250,
@@ -53,11 +53,12 @@ def chart_spec(chart: Chart, figure: Figure, zone: tzinfo = UTC, *, hover: bool,
         "layer": _marks(chart, _value_axis(chart, unit, gutter_px)),
     }
     spec = framed(f"{chart.panel.title} ({unit})", _PLOT_HEIGHT_PX) | {
-        "data": {"values": _values(chart) if hover else _values(chart).to_dicts()},
         "encoding": {"x": drawing.time_axis(figure.span, zone)},
         "layer": [*_shade(figure), lines],
     }
-    return _with_tooltips(spec, chart, zone) if hover else spec
+    return (
+        _with_tooltips(spec, chart, zone) if hover else spec | {"data": {"values": _values(chart).to_dicts()}}
+    )
 
 
 def framed(title: str, height_px: int) -> Spec:
@@ -147,21 +148,20 @@ def _with_tooltips(spec: Spec, chart: Chart, zone: tzinfo) -> Spec:
     strips = wide.fill_null("unknown").with_columns(
         ts=at_ms - half_ms, end=at_ms + half_ms, Time=drawing.time_text(zone)
     )
-    pointed = {"type": "point", "on": "pointerover", "clear": "pointerout"}
     layer = {
         "data": {"name": "strips"},
-        "params": [{"name": "hovered", "select": pointed}],
-        "mark": {"type": "rect", "color": drawing.GREY, "aria": False, "clip": True},
+        "mark": {"type": "rect", "color": drawing.GREY, "opacity": 0, "aria": False, "clip": True},
         "encoding": {
             "x2": {"field": "end"},
-            "opacity": {"condition": {"param": "hovered", "empty": False, "value": 0.4}, "value": 0},
             # To Vega, an apostrophe in a field's name opens a quotation.
             "tooltip": [
                 {"field": name.replace("'", "\\'"), "title": name} for name in ("Time", *wide.columns[1:])
             ],
         },
     }
-    return spec | {"datasets": {"strips": strips}, "layer": [*spec["layer"], layer]}
+    # Beside a named dataset, Streamlit would leave one with no name empty.
+    datasets = {"points": _values(chart), "strips": strips}
+    return spec | {"data": {"name": "points"}, "datasets": datasets, "layer": [*spec["layer"], layer]}
 
 
 def _shade(figure: Figure) -> list[Spec]:

@@ -24,7 +24,7 @@ def heat_spec(cells: pl.DataFrame, measure: Measure, span: Span, zone: tzinfo, g
     names = {"value": _KEPT[measure.keep].capitalize(), "low": "Lowest", "high": "Highest"}
     figures = {title: field for field, title in names.items()}
     return _lanes(
-        cells.with_columns(pl.col("value", "low", "high").round(1)),
+        cells.with_columns(pl.col("value", "low", "high").round(1), start="ts"),
         f"{measure.title} ({measure.unit}, {_KEPT[measure.keep]})",
         {"field": "value", "type": "quantitative", "scale": scale, "legend": legend},
         [{"field": field, "title": f"{title} ({measure.unit})"} for title, field in figures.items()],
@@ -37,8 +37,10 @@ def happenings_spec(bars: pl.DataFrame, span: Span, zone: tzinfo, gutter_px: int
     shown = [tone for tone in _TONES if tone in bars["tone"]]
     scale = {"domain": shown, "range": [_TONES[tone] for tone in shown]}
     colour = {"field": "tone", "type": "nominal", "scale": scale, "legend": LEGEND}
-    # A moment needs some width to be seen.
-    wide = bars.with_columns(end=pl.max_horizontal("end", pl.col("ts") + (span[1] - span[0]) / 300))
+    half = (span[1] - span[0]) / 400  # a moment needs some width to be seen, even at the chart's edge
+    wide = bars.with_columns(
+        start=pl.min_horizontal("ts", pl.col("end") - half), end=pl.max_horizontal("end", pl.col("ts") + half)
+    )
     return _lanes(
         wide, "Findings and events", colour, [{"field": "words", "title": "Detail"}], (span, zone, gutter_px)
     )
@@ -52,12 +54,14 @@ def _lanes(
     labels = {"minExtent": gutter_px, "maxExtent": gutter_px, "labelLimit": gutter_px - 6, "labelPadding": 4}
     # Cut short, a long name must keep its end, which tells it from its neighbours.
     labels |= {"labelExpr": "truncate(datum.value, 22, 'left')", "labelFontSize": 11, "labelOverlap": False}
-    values = rows.with_columns(pl.col("ts", "end").clip(*span).dt.epoch("ms"), time=drawing.time_text(zone))
+    values = rows.with_columns(
+        pl.col("start", "end").clip(*span).dt.epoch("ms"), time=drawing.time_text(zone)
+    ).drop("ts")
     return framed(title, _ROW_PX * len(names)) | {
         "data": {"values": values},
         "mark": {"type": "rect", "aria": False, "xOffset": -0.3, "x2Offset": 0.3},  # or seams would show
         "encoding": {
-            "x": drawing.time_axis(span, zone),
+            "x": drawing.time_axis(span, zone, "start"),
             "x2": {"field": "end"},
             "y": {
                 "field": "name",

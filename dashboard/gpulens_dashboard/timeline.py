@@ -16,6 +16,8 @@ from gpulens_dashboard.view import View
 
 _GUTTER_PX = 130
 _MOST_LISTED = 8
+# Marks the step that a tooltip tells of. A selection in Vega would do it too, but slows every chart.
+_HOVER = '<style>.stVegaLiteChart .mark-rect path[opacity="0"]:hover { opacity: 0.4; }</style>'
 
 
 def show_figure(figure: Figure | None, zone: tzinfo, key: str, gutter_px: int = 44) -> None:
@@ -23,7 +25,7 @@ def show_figure(figure: Figure | None, zone: tzinfo, key: str, gutter_px: int = 
         ui.html(markup.aside(NO_CHARTS))
         return
     with st.container(gap="xsmall"):
-        ui.html(markup.aside(caption(figure, zone)))
+        ui.html(markup.aside(caption(figure, zone)), _HOVER)
         for chart in figure.charts:
             spec = chart_spec(chart, figure, zone, hover=True, gutter_px=gutter_px)
             ui.chart(spec, spec["title"]["text"], f"{key}-{chart.panel.title}")
@@ -78,10 +80,10 @@ def _chosen_measure(past: History, gpus: pl.DataFrame, key: str) -> str | None:
 def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span, key: str) -> None:
     spec = heat_spec(ranks.cells(rows, gpus, column), ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
     ui.chart(spec, f"{spec['title']['text']} of each GPU over time", f"heat-{key}")
+    words = f"A blank means no {'load, or no ' * (column == 'loaded_clock_mhz')}reading."
     if gpus.height > ranks.MOST_ROWS:
-        ui.html(
-            markup.aside(f"Of {gpus.height:,} GPUs, the furthest from the median have rows, oddest first.")
-        )
+        words += f" Of {gpus.height:,} GPUs, the furthest from the median have rows, oddest first."
+    ui.html(markup.aside(words))
 
 
 def _ranks_table(view: View, cluster: str, gpus: pl.DataFrame, span: Span) -> str:

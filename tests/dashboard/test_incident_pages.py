@@ -54,6 +54,19 @@ def test_an_incident_leads_to_the_job_that_it_harmed(demo_store):
     assert f"sim-node{first_rank}".startswith(f"{hot['node']}, GPU {hot['gpu']} ")
 
 
+def test_every_chart_is_sent_with_its_points_and_keeps_its_legend_out_of_the_plot(store):
+    commit(store, features=features([0, 10, 20], power_w=300.0, utilization_pct=90.0))
+    heat_map, *lines = (
+        chart.proto for chart in open_page(store, page="node", node="n1").get("vega_lite_chart")
+    )
+    assert heat_map.data.data
+    assert lines
+    for chart in lines:
+        sent = {each.name: pl.read_ipc_stream(each.data.data).height for each in chart.datasets}
+        assert sent[json.loads(chart.spec)["data"]["name"]] >= 3
+    assert all('"title": " "' not in chart.spec for chart in (heat_map, *lines))
+
+
 def test_a_viewer_acknowledges_silences_and_ends_the_silence_under_their_own_name(store, told):
     process, inbox = told
     app = open_page(store, finding="hot")
@@ -124,7 +137,7 @@ def named(store):
         store,
         features=pl.concat(rows),
         findings=table("findings", [finding("a", summary=HOSTILE, action=HOSTILE, **names)]),
-        jobs=table("jobs", [run | {name: HOSTILE for name in ("job", "run_id", "user", "reason")}]),
+        jobs=table("jobs", [run | dict.fromkeys(("job", "run_id", "user", "reason"), HOSTILE)]),
         events=conform(event, SCHEMAS["events"]),
     )
     return store
