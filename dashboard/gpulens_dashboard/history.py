@@ -6,22 +6,32 @@ from typing import NamedTuple
 
 import polars as pl
 
+from gpulens_core.freshness import LATELY
 from gpulens_core.hourly import HOURLY
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import files_between, reading, scan_files
+from gpulens_core.store.read import reading, scan_files
+from gpulens_core.store.space import stored_s
 from gpulens_dashboard.panels import Panel, columns_of
 from gpulens_dashboard.peers import GPU
+from gpulens_dashboard.queries import stored_for
 from gpulens_dashboard.ranks import MEASURES
 from gpulens_dashboard.series import Span
 
-MOST_GPU_TIME = timedelta(hours=768)  # 276,000 windows of 10 s, to be read within a second
+MOST_GPU_TIME = timedelta(hours=384)  # 138,000 windows of 10 s, to be read within a second
 MOST_EVENTS = 500
 GPUS_IN_A_NODE = 8  # only to reckon how much there is to read
 
 
 def between(store: Store, table: str, since: datetime, until: datetime) -> pl.LazyFrame:
-    files = files_between(store.files(table), since, until)
+    files = [file.path for file in stored_for(store, table, since, until)]
     return scan_files(files, table).filter(pl.col("ts").is_between(since, until))
+
+
+def on_time(store: Store, since: datetime, until: datetime) -> pl.LazyFrame:
+    """The `features` of that time, but for some that came late. It spares opening every later commit."""
+    last_s = (until + LATELY).timestamp()
+    files = stored_for(store, "features", since, until)
+    return scan_files([file.path for file in files if file.swap or stored_s(file) <= last_s], "features")
 
 
 def most_in_detail(gpus: int, longest: timedelta = timedelta(days=1)) -> timedelta:

@@ -55,9 +55,16 @@ def onset(finding: Finding) -> tuple[datetime, datetime]:
     return finding["start"] - _AROUND_ONSET, finding["start"] + _AROUND_ONSET
 
 
-def peers_of(finding: Finding, features: pl.LazyFrame, findings: pl.DataFrame) -> Peers | None:
-    """The nearest GPUs that worked at its onset and that none of the `findings` of its time names."""
-    present = _present(finding, features)
+def peers_of(
+    finding: Finding, features: pl.LazyFrame, findings: pl.DataFrame, at_onset: pl.LazyFrame | None = None
+) -> Peers | None:
+    """The nearest GPUs that worked at its onset and that none of the `findings` of its time names.
+
+    `at_onset` is a part of the `features` that is quicker to read, and serves if it has the finding's GPUs.
+    """
+    present = _present(finding, features if at_onset is None else at_onset)
+    if at_onset is not None and not present["own"].any():
+        present = _present(finding, features)
     others = present.filter(~pl.col("own"))
     same_run = pl.col("run_id").is_in([finding["run_id"]])
     if finding["kind"] in _OF_GANGS and (gang := others.filter(same_run)).height:

@@ -10,8 +10,8 @@ from gpulens_core.findings import worst_first
 from gpulens_core.freshness import LATELY
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
-from gpulens_core.store.names import is_merged
-from gpulens_core.store.read import latest, newest_revisions, reading
+from gpulens_core.store.names import TableFile, is_merged
+from gpulens_core.store.read import files_between, latest, newest_revisions, reading
 from gpulens_core.store.space import stored_s
 
 
@@ -30,10 +30,27 @@ def _findings_in(files: tuple[PurePath, ...]) -> pl.DataFrame:
 
 def stored_since(store: Store, table: str, moment: datetime) -> list[PurePath]:
     """The files that can tell of that time or later, unless a node's clock ran far ahead."""
+    return whole(file.path for file in _listed_since(store, table, moment))
+
+
+def stored_for(store: Store, table: str, since: datetime, until: datetime) -> list[TableFile]:
+    """As `stored_since`, for a table with a `ts`, and without touching the files of later days."""
+    files = _listed_since(store, table, since)
+    kept = set(whole(files_between([file.path for file in files], since, until)))
+    return [file for file in files if file.path in kept]
+
+
+def _listed_since(store: Store, table: str, moment: datetime) -> list[TableFile]:
     # A running job is written again every ten minutes.
     slack = LATELY + timedelta(minutes=10 if table == "jobs" else 0)
     cutoff_s = (min(moment, datetime.now(UTC)) - slack).timestamp()
-    return whole(file.path for file in store.listing(table).files if stored_s(file) >= cutoff_s)
+    return [file for file in store.listing(table).files if stored_s(file) >= cutoff_s]
+
+
+def runs_since(store: Store, moment: datetime, *wanted: pl.Expr) -> pl.DataFrame:
+    """At least those that ran then or later. One that has waited since before may be missing."""
+    with reading(store):
+        return latest(stored_since(store, "jobs", moment), "jobs", *wanted)
 
 
 def accounts_reach(store: Store, since: datetime, findings: pl.DataFrame) -> datetime:
@@ -41,8 +58,7 @@ def accounts_reach(store: Store, since: datetime, findings: pl.DataFrame) -> dat
 
     A finding's cost is shared among all its runs, so they need those of each finding of the runs since.
     """
-    with reading(store):
-        runs = latest(stored_since(store, "jobs", since), "jobs", (pl.col("end") >= since).fill_null(True))
+    runs = runs_since(store, since, (pl.col("end") >= since).fill_null(True))
     theirs = pl.col("id").is_in(runs["findings"].explode().implode())
     starts = findings.filter(theirs, pl.col("lost_gpu_seconds") > 0)["start"]
     return min([since, *starts.drop_nulls().bottom_k(1)])

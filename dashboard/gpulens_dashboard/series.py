@@ -12,7 +12,7 @@ from gpulens_core.freshness import gpu_count
 from gpulens_dashboard.panels import Panel, columns_of, panels_of
 from gpulens_dashboard.peers import GPU, peers_of, subject
 
-MOST_POINTS = 400
+MOST_POINTS = 240
 _LEAST_CONTEXT = timedelta(minutes=10)
 _EARLY_WARNING_CONTEXT = timedelta(days=2)  # what it warns of builds up slowly
 _LEAST_SHOWN = timedelta(minutes=1)
@@ -50,11 +50,15 @@ def context_span(finding: Mapping[str, Any]) -> tuple[datetime, datetime | None]
 
 
 def finding_figure(
-    finding: Mapping[str, Any], features: pl.LazyFrame, findings: pl.DataFrame, panels: Sequence[Panel] = ()
+    finding: Mapping[str, Any],
+    features: pl.LazyFrame,
+    findings: pl.DataFrame,
+    panels: Sequence[Panel] = (),
+    at_onset: pl.LazyFrame | None = None,
 ) -> Figure | None:
     """None if nothing was measured on its GPUs around that time. `findings` tell which peers are healthy."""
     since, until = context_span(finding)
-    panels, peers = panels or panels_of(finding), peers_of(finding, features, findings)
+    panels, peers = panels or panels_of(finding), peers_of(finding, features, findings, at_onset)
     wanted = [pl.col("cluster") == finding["cluster"], pl.col("ts") >= since]
     if until:
         wanted.append(pl.col("ts") <= until)

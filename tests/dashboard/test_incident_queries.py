@@ -1,6 +1,7 @@
 """What the pages of an incident, a node and a job work out."""
 
 import json
+import os
 from datetime import timedelta
 
 import polars as pl
@@ -86,10 +87,31 @@ def test_a_long_incident_is_drawn_from_its_start_and_new_data_shows(store):
     assert (figure.charts[0].points.height, cut_short) == (3, False)
 
 
+@pytest.mark.parametrize("delay_s", [30, 3600])
+def test_peers_are_found_however_late_their_rows_were_stored(store, delay_s):
+    commit(store, features=CLUSTER.collect())
+    (file,) = store.files("features")
+    os.utime(file, (at(600 + delay_s).timestamp(),) * 2)
+    figure, _ = evidence.evidence(store, HOT, table("findings", [HOT]), at(5000))
+    assert figure.peers == "1 healthy GPU of the job"
+
+
+def test_files_stored_long_before_the_period_are_not_opened(store):
+    for name in ("features", "jobs"):
+        run = {"id": "old", "cluster": "lab", "start": at(0), "revision": 1}
+        commit(store, **{name: features([0]) if name == "features" else table("jobs", [run])})
+        (file,) = store.files(name)
+        file.write_bytes(b"not Parquet, but for PAR1")
+        os.utime(file, (at(30).timestamp(),) * 2)
+    later = HOT | {"start": at(7200)}
+    assert history.history_of(store, pl.lit(True), 8, (at(3600), at(7200)), panels.NODE).rows.is_empty()
+    assert evidence.runs_around(store, later).is_empty()
+
+
 def test_a_damaged_file_is_an_error_in_words(store):
     commit(store, features=features([600]))
     (file,) = store.files("features")
-    file.write_bytes(b"not Parquet")
+    file.write_bytes(b"not Parquet, but for PAR1")
     with pytest.raises(UserError, match="tidy --verify"):
         evidence.evidence(store, HOT, table("findings", [HOT]), at(700))
 
@@ -166,5 +188,5 @@ def test_a_wide_jobs_end_is_read_in_detail_and_the_rest_by_the_hour(store):
     hours = conform(features([0, 3600], power_w=300.0), SCHEMAS["gpu_hourly"])
     commit(store, features=features([1800, 35_000], power_w=300.0), gpu_hourly=hours)
     past = history.history_of(store, pl.col("node") == "n1", 512, (at(1800), at(36_000)), panels.JOB)
-    assert past.part == (at(36_000) - timedelta(minutes=90), at(36_000))
+    assert past.part == (at(36_000) - timedelta(minutes=45), at(36_000))
     assert (past.rows["ts"].to_list(), past.hours["ts"].to_list()) == ([at(35_000)], [at(0), at(3600)])

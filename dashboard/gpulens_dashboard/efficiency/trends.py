@@ -46,7 +46,7 @@ def _chart(
 ) -> Spec:
     hints = [{"field": "From"}, {"field": "To"}, {"field": "part", "title": "Part"}]
     return {
-        "data": {"values": bars.to_dicts()},
+        "data": {"values": bars},
         "height": 230,
         "mark": {"type": "rect", "x2Offset": -1},
         "encoding": {

@@ -7,10 +7,11 @@ import polars as pl
 
 from gpulens_core.findings import evidence_of, members
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import read, reading
+from gpulens_core.store.read import reading
 from gpulens_dashboard import history
 from gpulens_dashboard.panels import across_layers, panels_of
-from gpulens_dashboard.peers import MOST_PEERS, Finding
+from gpulens_dashboard.peers import MOST_PEERS, Finding, onset
+from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.series import Figure, context_span, finding_figure
 
 _LONGEST = timedelta(days=3)
@@ -32,13 +33,17 @@ def evidence(store: Store, finding: Finding, findings: pl.DataFrame, now: dateti
     with reading(store):
         rows = history.between(store, "features", since, min(until or limit, limit))
         shown = {**finding, "end": None} if cut_short else finding
-        return Evidence(finding_figure(shown, rows, findings, across_layers(panels_of(finding))), cut_short)
+        at_onset = history.on_time(store, *onset(finding))
+        panels = across_layers(panels_of(finding))
+        return Evidence(finding_figure(shown, rows, findings, panels, at_onset), cut_short)
 
 
 def runs_around(store: Store, finding: Finding) -> pl.DataFrame:
     """Those of its cluster that it may have to do with."""
     its_own = pl.col("run_id").is_in([finding["run_id"]])
-    return read(store, "jobs", pl.col("cluster") == finding["cluster"], its_own | _during(finding))
+    return runs_since(
+        store, finding["start"], pl.col("cluster") == finding["cluster"], its_own | _during(finding)
+    )
 
 
 def harmed(finding: Finding, runs: pl.DataFrame) -> pl.DataFrame:

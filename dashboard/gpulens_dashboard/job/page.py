@@ -14,12 +14,14 @@ from gpulens_core.store.read import read
 from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, panels, timeline, ui
 from gpulens_dashboard.listing import node_links, searched, show_some
+from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.series import Span
 from gpulens_dashboard.view import View
 from gpulens_planner.advice.stored import advice_for_run
 from gpulens_planner.advice.wording import grounds
 
 _SEARCHED = ("job_id", "job", "run_id", "user", "account", "namespace", "state", "bottleneck", "nodes")
+_RECENT = timedelta(hours=1)
 _WINDOW = timedelta(minutes=1)  # the window that holds the start begins before it
 _STYLE = """<style>
 .gl-profile .gl-facts { columns: 25em; }
@@ -31,12 +33,20 @@ _ORDERS = {"Newest": None, "Most lost": "lost_gpu_seconds", "Largest": "gpus"}
 def show(view: View) -> None:
     if not (name := st.query_params.get("job", "").strip()):
         _list(view)
-    elif (runs := read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)))).height:
+    elif (runs := _runs_called(view, name)).height:
         found = job_choice.named(runs, name)
         _job(view, found.row(0, named=True), found.height)
     else:
         words = f"No job in the store has the id or name {name}."
         ui.html(markup.alarm(words), markup.link("All jobs", view.link("job")))
+
+
+def _runs_called(view: View, name: str) -> pl.DataFrame:
+    """A link has the id, mostly of a recent run, which spares reading the history."""
+    recent = runs_since(view.store, view.present - _RECENT, pl.col("id") == name)
+    return (
+        recent if recent.height else read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)))
+    )
 
 
 def _list(view: View) -> None:

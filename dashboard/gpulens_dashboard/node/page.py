@@ -5,10 +5,10 @@ import streamlit as st
 
 from gpulens_core import job_choice
 from gpulens_core.findings import counted
-from gpulens_core.store.read import read
 from gpulens_dashboard import history, markup, panels, timeline, ui
 from gpulens_dashboard.listing import run_links, searched, show_some
 from gpulens_dashboard.node import nodes
+from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.view import View
 
 
@@ -30,7 +30,7 @@ def show(view: View) -> None:
         return
     ui.html(markup.title(name, _facts(view, past.rows, nodes.scheduling(view.store, view.span, here))))
     events = history.events_of(view.store, here, view.span)
-    runs = read(view.store, "jobs", in_cluster, view.overlaps_period()).filter(
+    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period()).filter(
         pl.col("nodes").list.contains(name)
     )
     main, side = st.columns([2.3, 1], gap="large")
@@ -61,7 +61,7 @@ def _list(view: View) -> None:
     findings = view.findings.filter(view.overlaps_period(), wanted)
     known = nodes.with_findings(nodes.heard(view.store, (since, until), wanted), findings)
     found = searched(known, ("node", "cluster", "gpu_model", "worst"), "Node, GPU model or kind of finding")
-    words = f"Those with findings come first. The others, and the figures, are since {view.clock(since)}."
+    words = f"Those with findings come first. The figures cover the time since {view.clock(since)}."
     ui.html(markup.title("Nodes", counted(found.height, "node")), markup.aside(words))
     show_some(found, lambda some: _table(view, some), "nodes-listed")
 
