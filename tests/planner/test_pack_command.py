@@ -2,12 +2,16 @@
 
 import json
 
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
 from gpulens.commands.plan import plan
 from gpulens_core.errors import UserError
 from gpulens_core.store.layout import Store
+from gpulens_core.tables import conform
+from gpulens_planner.pack.reading import inventory
+from gpulens_planner.workload.model import JOB
 from support.job_history import jobs_of, node, run
 from support.results import commit, table
 
@@ -72,6 +76,15 @@ def test_it_says_what_it_left_out_and_what_can_never_run(output):
     assert "Left out 1 row (line 5)" in notes
     assert "The pods give no CPUs" in notes
     assert "has room for 2 pods of the 3 listed" in notes
+    assert "unlimited the CPUs (`cpus` or `cpu_milli`) of 1 node" in " ".join(
+        output(NODES + "c,n/a,1024,4,T4\n", PODS, "--policy", "fgd", "--json")["notes"]
+    )
+
+
+def test_kinds_of_node_are_mingled_so_that_their_order_decides_little():
+    kinds = pl.DataFrame({"count": [2, 4], "gpus": [1, 8]})
+    pods = conform(pl.DataFrame({"gpus": [1]}), JOB)
+    assert inventory(kinds, pods).machines["gpus"].to_list() == [8, 1, 8, 8, 1, 8]
 
 
 def test_a_store_gives_both_nodes_and_jobs(tmp_path):

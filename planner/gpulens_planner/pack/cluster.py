@@ -66,19 +66,22 @@ class Cluster:
 
     def fitting(self, pod: Pod, nodes: Ints) -> Ints:
         """Those of `nodes` that have room for it."""
-        return nodes[
+        fits: Flags = (
             (self.cpus[nodes] + ROUNDING >= pod.cpus)
             & (self.memory[nodes] >= pod.memory_bytes)
             & ((self.free[nodes] >= pod.share).sum(axis=1) >= pod.gpus)
             & self.of_models(pod.models)[nodes]
-        ]
+        )
+        fitting: Ints = nodes[fits]
+        return fitting
 
     def group_sums(self, nodes: Ints, values: Ints | Flags) -> Ints:
         """For each GPU, the sum of `values` over its group."""
         running = np.zeros((len(nodes), values.shape[1] + 1), np.int64)
         values.cumsum(axis=1, out=running[:, 1:])
         rows = np.arange(len(nodes))[:, None]
-        return running[rows, self._group_end[nodes]] - running[rows, self._group_start[nodes]]
+        sums: Ints = running[rows, self._group_end[nodes]] - running[rows, self._group_start[nodes]]
+        return sums
 
     def groups_spanned(self, nodes: Ints, taken: Flags) -> Ints:
         is_first = self._group_start[nodes] == np.arange(taken.shape[1])

@@ -106,7 +106,8 @@ class Topology(Fgd):
         slots = free.shape[1]
         missing = np.maximum(pod.gpus - self.cluster.group_sums(nodes, free >= pod.share), 0)
         fullest = missing * (slots * WHOLE + 1) + self.cluster.group_sums(nodes, free)
-        return fullest * slots + self.cluster.group[nodes]
+        keys: Ints = fullest * slots + self.cluster.group[nodes]
+        return keys
 
     def offers(self, pod: Pod, nodes: Ints) -> tuple[Floats, Flags]:
         scores, taken = super().offers(pod, nodes)

@@ -52,7 +52,7 @@ def jobs_of(workload: Workload) -> pl.DataFrame:
 
 def inventory(nodes: pl.DataFrame, pods: pl.DataFrame, *notes: str) -> Inventory:
     """From some of the columns of MACHINE and of JOB, where a row may stand for a `count` of them."""
-    nodes = conform(_repeated(nodes, MOST_NODES, "nodes"), MACHINE).with_columns(pl.col("gpus").fill_null(0))
+    nodes = conform(_mingled(nodes), MACHINE).with_columns(pl.col("gpus").fill_null(0))
     pods = _repeated(pods, MOST_LISTED_PODS, "pods").with_columns(pl.col("gpus").fill_null(0))
     if not (most_gpus := nodes.select(pl.col("gpus").max()).item()):
         raise UserError(
@@ -105,6 +105,15 @@ def _repeated(rows: pl.DataFrame, most: int, what: str) -> pl.DataFrame:
     return rows[np.repeat(np.arange(rows.height), counts.to_numpy())]
 
 
+def _mingled(kinds: pl.DataFrame) -> pl.DataFrame:
+    """A row for each node, with each kind spread evenly through the order.
+
+    Ties go to the first node. Kind after kind, that alone would cost fgd nine points on Alibaba's trace.
+    """
+    nodes = _repeated(kinds.with_row_index("kind"), MOST_NODES, "nodes")
+    return nodes.sort(((pl.int_range(pl.len()) + 0.5) / pl.len()).over("kind"), maintain_order=True)
+
+
 def _needs(pods: pl.DataFrame) -> pl.DataFrame:
     """A job over several nodes is a pod on each."""
     parts = pl.col("node_count").fill_null(1).clip(1)
@@ -124,6 +133,11 @@ def _assumptions(nodes: pl.DataFrame, pods: pl.DataFrame) -> list[str]:
         for column, words in _AMOUNTS.items()
         for what, rows in {"nodes": nodes, "pods": pods}.items()
         if not rows[column].count()
+    ]
+    notes += [
+        f"Took as unlimited the {words} of {counted(nodes[column].null_count(), 'node')} with no figure."
+        for column, words in _AMOUNTS.items()
+        if 0 < nodes[column].null_count() < nodes.height
     ]
     if unknown := nodes.filter(pl.col("gpus") > 1, pl.col("gpus_per_link").is_null()).height:
         notes.append(
