@@ -12,7 +12,7 @@ from gpulens_core.findings import counted
 from gpulens_core.text import duration, size
 from gpulens_planner.workload.classes import JobClass
 from gpulens_planner.workload.demand import Demand
-from gpulens_planner.workload.description import Band, Description, Part, Spread
+from gpulens_planner.workload.description import Band, Description, Part, Spread, run_edge
 from gpulens_planner.workload.fidelity import Fidelity, Figures
 
 _UNITS = {"gpus": "GPU", "cpus": "CPU"}
@@ -29,7 +29,7 @@ def print_description(found: Description) -> None:
         print_wrapped(note)
     _print_arrivals(found)
     _print_bands(f"{unit}s", found.sizes, unit, lambda amount: f"{amount:,.0f}")
-    _print_bands("Run time", found.run_times, unit, duration)
+    _print_bands("Run time", found.run_times, unit, run_edge)
     _print_bands("Time limit used", found.limits, unit, lambda share: f"{share:.0f}%")
     spreads = [
         _spread("Run time", found.run_s, duration),
@@ -132,7 +132,7 @@ def _class_row(number: int, each: JobClass) -> tuple[str, ...]:
 def _capacity(demand: Demand, unit: str) -> str:
     installed = f" There are {demand.installed:,.0f}." if demand.installed else ""
     return (
-        f"{unit}s called for, if no job waited: {demand.mean:,.1f} on average, {demand.p95:,.0f} for 95% of "
+        f"{unit}s needed, if no job waited: {demand.mean:,.1f} on average, {demand.p95:,.0f} for 95% of "
         f"the time, and {demand.peak:,.0f} at the peak. The largest job takes {demand.largest_job:,g}."
         + installed
     )

@@ -9,6 +9,7 @@ from gpulens_dashboard.planning import outcomes, page, shape
 from gpulens_dashboard.planning import study as studies
 from gpulens_dashboard.planning.study import Choices, replayed, study
 from gpulens_planner.workload.accounts import read_store
+from gpulens_planner.workload.demand import Demand, Period
 from support.job_history import HOUR, jobs_of, node, run
 from support.pages import READER, html_of, open_page, text_of
 from support.results import HOSTILE, commit, table
@@ -41,9 +42,15 @@ def test_the_shape_is_of_the_chosen_cluster(busy):
     found = study(read_store(busy), "lab").description
     tiles = {tile.label: tile for tile in shape.tiles(found)}
     assert tiles["GPU-hours"].value == "32.0"
-    assert tiles["GPUs called for"][1:] == ("16", "95% of the time; there are 8")
-    shares = shape.band_shares(found.run_times, "GPU", shape.time_range).filter(band="60 min to 4 h")
+    assert tiles["GPUs needed"][1:] == ("16", "95% of the time; there are 8")
+    shares = shape.band_shares(found.run_times, "GPU", shape.time_range).filter(band="1 h to 4 h")
     assert dict(shares.select("of", "share").rows()) == {"Jobs": 0.5, "GPU-hours": 0.75}
+
+
+def test_demand_is_drawn_over_the_time_that_it_covers():
+    periods = [Period(86_400.0 * day, 1, 1) for day in (30, 31, 32)]
+    spec = shape.demand_spec(Demand(None, 1, 1, 1, 1, 1, periods), "GPU", None)
+    assert [row["ts"] for row in spec["data"]["values"]] == [30, 31, 32, 33]
 
 
 def test_comparisons_take_only_the_latest_jobs(busy, monkeypatch):

@@ -175,6 +175,7 @@ def test_the_planner_and_the_simulator_take_the_file(office, tmp_path):
     stored = json.loads(output("workload", "describe", "--json", *store))
     assert stored["jobs"] == len(excerpt(read_workload(str(made)), 20, 16)[0])
     assert stored["demand"]["installed"] == 16
+    assert stored["notes"][0] == "All these jobs are simulated."
 
 
 def test_the_text_reports(office, tmp_path):

@@ -100,13 +100,22 @@ def test_a_log_with_no_requested_times_keeps_its_jobs(saved):
         "User;Num GPU;Duration;Submission-Time\nbob;0,5;02:00:00;30\nann;2;1.200,5;0",
         'submit\truntime\tgpus\tuser\tnote\n0\t1 200.5\t2.0\tann\t"two\nlines"\n30\t7200\t.5\tbob\n',
         'submit_s,start,end,gpus,user\n0,10,"1,210.5",2,ann\n30,30,7230,0.5,bob\n',
+        "submit_s;run_s;gpus;user\n0;1200,5;2,000;ann\n30;7.200;0,5;bob\n",
+        'submit_s,run_s,gpus,user\n0,"1200,5",2,ann\n30,7.200,"0,5",bob\n',
+        "submit_s;run_s;gpus;user\n0;1200.5;2.000;ann\n30;7,200;0.5;bob\n",
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_a_csv_as_people_save_it(saved, content):
     workload = read_workload(saved(content))
     rows = workload.jobs.select("submit_s", "run_s", "gpus", "gpu_share", "user").rows()
     assert (rows, workload.notes) == ([(0, 1200.5, 2, 1, "ann"), (30, 7200, 1, 0.5, "bob")], ())
+
+
+def test_millions_in_groups_of_three(saved):
+    cells = ("12\xa0537\xa0496", "12.537.496", "12,537,496", "12 537 496,0")
+    workload = read_workload(saved("submit_s;run_s;gpus\n" + "".join(f"0;{cell};1\n" for cell in cells)))
+    assert workload.jobs["run_s"].to_list() == [12_537_496] * 4
 
 
 def test_a_bad_row_costs_only_itself(saved):
@@ -139,11 +148,12 @@ def test_dates_are_in_the_given_zone_unless_they_name_one(saved):
         ("submitted,run_s,gpus\n46082.583333,1,1\n", "day numbers"),
         ("submitted,run_s,gpus\n1772330400000,1,1\n", "Times are in seconds"),
         ("submit_s;run_s;gpus\n1;1,500;1\n", "but '1,500'"),
+        ("submit_s;run_s;gpus\n1;14.400;1\n", "but '14.400', which may have thousands or decimals"),
         ('submit_s,run_s,gpus,user\n1,1,1,"ann\n2,2,2,bob\n', "At line 2 a quotation mark is not closed"),
         (gzip.compress(CSV.encode())[:-9], "cut short"),
         (gzip.compress(b"0" * 5000), "It holds over"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(saved, monkeypatch, content, cause):
     monkeypatch.setattr(reading, "MAX_BYTES", 4096)

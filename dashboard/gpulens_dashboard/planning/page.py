@@ -27,6 +27,7 @@ from gpulens_dashboard.planning.study import (
 from gpulens_dashboard.view import View
 from gpulens_planner.replay.comparison import POLICIES
 from gpulens_planner.workload.accounts import read_store
+from gpulens_planner.workload.description import Description
 
 T = TypeVar("T")
 
@@ -152,14 +153,15 @@ def _on_request(name: str, asked: object, work: Callable[[], T], *, pressed: boo
 def _show_shape(found: Study) -> None:
     about, unit = found.description, shape.UNITS[found.description.resource]
     ui.html(markup.tiles(shape.tiles(about)))
+    ui.html(*map(markup.aside, about.notes))
     zone = f"in {about.start.tzinfo}" if about.start else "the trace has no dates"
+    if any(each.jobs_per_hour is None for each in about.arrivals):
+        zone += "; blank hours are outside the data"
     left, right = st.columns([3, 2], gap="medium")
     if about.demand:
         with left:
-            ui.html(markup.section("Demand", "had no job waited"))
-            ui.chart(
-                shape.demand_spec(about.demand, unit, found.first_start), f"{unit}s called for over time"
-            )
+            ui.html(markup.section("Demand", "if no job had to wait"))
+            ui.chart(shape.demand_spec(about.demand, unit, found.first_start), f"{unit}s needed over time")
     with right:
         ui.html(markup.section("Arrivals", zone))
         ui.chart(shape.arrivals_spec(about), "Jobs submitted by hour and weekday")
@@ -168,17 +170,18 @@ def _show_shape(found: Study) -> None:
         ("Run time", about.run_times, shape.time_range),
         ("Time limit used", about.limits, shape.percent_range),
     ]
-    for column, (title, rows, spell) in zip(st.columns(3, gap="medium"), bands, strict=True):
+    for column, (title, rows, spell) in zip(st.columns(3, gap="large"), bands, strict=True):
         with column:
-            ui.html(markup.section(title), "" if rows else markup.aside("The jobs do not say."))
+            ui.html(markup.section(title) if rows else markup.section(title, "The jobs do not say."))
             if rows:
                 ui.chart(shape.bands_spec(shape.band_shares(rows, unit, spell)), f"Jobs by: {title}")
-    ui.html(*map(markup.aside, about.notes))
 
 
-def _ask_choices(resource: str) -> tuple[Choices, bool]:
+def _ask_choices(about: Description) -> tuple[Choices, bool]:
     """The address is the truth: the form is set from it, and its button writes to it."""
-    query, state = st.query_params, st.session_state
+    query, state, resource = st.query_params, st.session_state, about.resource
+    installed = about.demand and about.demand.installed
+    now = f"{resource}={installed:.0f}" if installed else f"As in {resource}=512"
     policies = [name for name in POLICIES if name in (query.get_all("policy") or _USUAL_POLICIES)]
     what_ifs = [*dict.fromkeys(filter(None, query.get_all("what_if")))]
     asked = {"policy": policies, "what_if": what_ifs, "capacity": query.get("capacity", "")}
@@ -199,7 +202,7 @@ def _ask_choices(resource: str) -> tuple[Choices, bool]:
             accept_new_options=True,
             placeholder="Choose a change, or type one",
         )
-        st.text_input("Capacity now", key="planning-capacity", placeholder=f"{resource}=512", width=200)
+        st.text_input("Capacity now", key="planning-capacity", placeholder=now, width=200)
         pressed = st.form_submit_button("Compare", type="primary", on_click=write)
     return Choices(tuple(policies), tuple(what_ifs), state["planning-capacity"]), pressed
 
@@ -207,7 +210,7 @@ def _ask_choices(resource: str) -> tuple[Choices, bool]:
 def _show_replays(found: Study, source: object) -> None:
     jobs = f"the latest {MOST_JOBS:,} jobs" if found.older_jobs else "these jobs"
     ui.html(markup.section("Policies and capacity", f"How long {jobs} would have waited, by simulation."))
-    choices, pressed = _ask_choices(found.description.resource)
+    choices, pressed = _ask_choices(found.description)
     work = partial(replayed, found.recent, choices)
     if comparison := _on_request("replay", (source, choices), work, pressed=pressed):
         table = outcomes.replay_table(comparison)

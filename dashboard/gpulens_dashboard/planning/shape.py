@@ -1,7 +1,7 @@
 """A workload's shape, as tiles and Vega-Lite specs."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 import polars as pl
@@ -11,12 +11,13 @@ from gpulens_dashboard import drawing
 from gpulens_dashboard.drawing import Spec
 from gpulens_dashboard.markup import Tile
 from gpulens_planner.workload.demand import Demand
-from gpulens_planner.workload.description import Band, Description
+from gpulens_planner.workload.description import Band, Description, run_edge
 
 UNITS = {"gpus": "GPU", "cpus": "CPU"}
 LEGEND = {"orient": "top", "title": None, "labelLimit": 0, "symbolOpacity": 1, "offset": 4}
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY_S = 86_400
+_MOST_HEADROOM = 5  # a line further above the peak would flatten the chart
 
 
 def tiles(found: Description) -> list[Tile]:
@@ -27,7 +28,7 @@ def tiles(found: Description) -> list[Tile]:
         items.append(Tile(f"{unit}-hours", f"{hours:,.0f}" if hours >= 100 else f"{hours:.1f}"))
     if demand:
         installed = f"; there are {demand.installed:,.0f}" if demand.installed else ""
-        items.append(Tile(f"{unit}s called for", f"{demand.p95:,.0f}", f"95% of the time{installed}"))
+        items.append(Tile(f"{unit}s needed", f"{demand.p95:,.0f}", f"95% of the time{installed}"))
     for label, spread in {"Median run": found.run_s, "Median wait": found.wait_s}.items():
         if spread:
             items.append(Tile(label, duration(spread.median), f"95% within {duration(spread.p95)}"))
@@ -39,25 +40,30 @@ def tiles(found: Description) -> list[Tile]:
 def demand_spec(demand: Demand, unit: str, start: datetime | None) -> Spec:
     """On the calendar if there is one, and otherwise in days."""
     rows = pl.DataFrame(demand.over_time)
-    length_s = rows["start_s"][-1] + rows["start_s"][1]
-    rows = pl.concat([rows, rows.tail(1).with_columns(start_s=length_s)])  # the last step's end
+    first, second, *_, last = demand.over_time
+    end_s = last.start_s + second.start_s - first.start_s
+    rows = pl.concat([rows, rows.tail(1).with_columns(start_s=end_s)])  # the last step's end
     if start and start.tzinfo:
-        x = drawing.time_axis((start, start + timedelta(seconds=length_s)), start.tzinfo)
+        since, until = (start.astimezone(UTC) + timedelta(seconds=at) for at in (first.start_s, end_s))
+        x = drawing.time_axis((since, until), start.tzinfo)
         rows = rows.with_columns(ts=drawing.milliseconds(start) + 1000 * pl.col("start_s"))
         when = [f"{datetime.fromtimestamp(ms / 1000, start.tzinfo):%Y-%m-%d %H:%M %Z}" for ms in rows["ts"]]
     else:
         title = "days since the first job"
-        x = {"field": "ts", "type": "quantitative", "title": title, "scale": {"nice": False}}
+        x = {"field": "ts", "type": "quantitative", "title": title, "scale": {"nice": False, "zero": False}}
         rows = rows.with_columns(ts=pl.col("start_s") / _DAY_S)
         when = [f"day {day:,.2f}" for day in rows["ts"]]
     colours = {"Peak": drawing.SKY, "Mean": drawing.GREEN, "Enough for 95% of the time": drawing.PINK}
-    colours |= {"Installed": drawing.ORANGE} if demand.installed else {}
+    if demand.installed and demand.installed <= _MOST_HEADROOM * demand.peak:
+        colours["Installed"] = drawing.ORANGE
     scale = {"domain": list(colours), "range": list(colours.values())}
     y = {"type": "quantitative", "title": f"{unit}s"}
     tooltip = [{"field": "when"}, *({"field": name, "format": ",.1f"} for name in ("mean", "peak"))]
 
+    legend = LEGEND | {"symbolType": "stroke", "symbolStrokeWidth": 3, "symbolSize": 200}
+
     def curve(name: str, **mark: object) -> Spec:
-        colour = {"datum": name, "scale": scale, "legend": LEGEND}
+        colour = {"datum": name, "scale": scale, "legend": legend}
         encoding = {"x": x, "y": y | {"field": name.lower()}, "color": colour, "tooltip": tooltip}
         return {"mark": mark | {"interpolate": "step-after"}, "encoding": encoding}
 
@@ -68,7 +74,7 @@ def demand_spec(demand: Demand, unit: str, start: datetime | None) -> Spec:
     rules = {
         "data": {"values": levels},
         "mark": {"type": "rule", "strokeDash": [6, 3], "strokeWidth": 2, "tooltip": True},
-        "encoding": {"y": y | {"field": "level"}, "color": {"field": "name", "legend": LEGEND}},
+        "encoding": {"y": y | {"field": "level"}, "color": {"field": "name", "legend": legend}},
     }
     return {
         "height": 280,
@@ -115,7 +121,7 @@ def size_range(above: float, up_to: float) -> str:
 
 
 def time_range(above: float, up_to: float) -> str:
-    return f"{duration(above) if above else 'up'} to {duration(up_to)}".replace(".0 ", " ")
+    return f"{run_edge(above) if above else 'up'} to {run_edge(up_to)}"
 
 
 def percent_range(above: float, up_to: float) -> str:
@@ -142,7 +148,7 @@ def bands_spec(shares: pl.DataFrame) -> Spec:
         "encoding": {
             "y": {"field": "band", "sort": None, "title": None},
             "yOffset": {"field": "of", "sort": None},
-            "x": share | {"axis": {"format": ".0%", "tickCount": 5, "title": None}},
+            "x": share | {"axis": {"format": ".0%", "tickCount": 4, "title": "share of all"}},
             "color": {"field": "of", "sort": None, "legend": LEGEND},
             "tooltip": [{"field": "band"}, {"field": "of"}, share | {"format": ".1%"}],
         },

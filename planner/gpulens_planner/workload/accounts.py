@@ -40,7 +40,8 @@ def _row(record: Record) -> dict[str, object]:
     row |= durations(row, record.job.end)
     if "start" in row and record.elapsed_s is not None:
         row["run_s"] = float(record.elapsed_s)
-    return row | {"cpu_used_cores": accounted_cores(record.job, row.get("run_s"))}
+    run_s = row.get("run_s")
+    return row | {"cpu_used_cores": accounted_cores(record.job, run_s if isinstance(run_s, float) else None)}
 
 
 def _latest_nodes(store: Store) -> pl.DataFrame:
@@ -75,5 +76,8 @@ def _from_jobs(jobs: pl.DataFrame, nodes: pl.DataFrame, zone: tzinfo, notes: Ite
     ).drop_nulls("submit_s")
     if running := rows.filter(started & pl.col("state").is_in(UNFINISHED)).height:
         notes = [*notes, f"Took the run time so far for {counted(running, 'job')} that had not ended."]
+    if simulated := rows.filter("simulated").height:
+        share = "All these jobs are" if simulated == rows.height else f"{simulated:,} of these jobs are"
+        notes = [f"{share} simulated.", *notes]
     rows, origin = from_epoch(rows, zone)
     return assemble(rows, nodes, origin, notes)

@@ -1,6 +1,7 @@
 """What a CSV's columns may be called, and how their cells are read."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 
 import polars as pl
@@ -44,26 +45,39 @@ LENGTHS = ("run_s", "wait_s", "time_limit_s")
 UNKNOWN = ("", "na", "n/a", "nan", "null", "none", "unknown", "unlimited", "-")
 _DATE = re.compile(r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}")
 _LARGEST = 2.0**62
+EITHER = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"  # thousands, or three decimals
+# Numbers that can be read with only one decimal mark, by that mark.
+_SHOWS = {
+    mark: rf"^(0|[0-9]{{4,}})[{mark}][0-9]+$|^[0-9]+[{mark}]([0-9]{{1,2}}|[0-9]{{4,}})$"
+    rf"|^[1-9][0-9]{{0,2}}(([{other}][0-9]{{3}})+[{mark}][0-9]+|([{other}][0-9]{{3}}){{2,}})$"
+    for mark, other in {".": ",", ",": "."}.items()
+}
 
 
 def plain_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip(' \t"#').lower())
 
 
-def numbers(cells: pl.Series, delimiter: str) -> pl.Series:
-    """Null where a cell is no amount. So is 1,500 where semicolons show that it may be one and a half."""
-    cells = cells.str.normalize("NFKC").str.replace_all(r"([0-9]) ([0-9]{3})", "$1$2")
-    if delimiter == ",":
-        cells = _without(",", cells, r"^[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?$")
-    else:
-        cells = _without(".", cells, r"^[1-9][0-9]{0,2}((\.[0-9]{3})+,[0-9]+|(\.[0-9]{3}){2,})$")
-        cells = cells.str.replace(r"^(0|[0-9]{4,}),([0-9]+)$|^([0-9]+),([0-9]{1,2}|[0-9]{4,})$", "$1$3.$2$4")
-    amounts = cells.cast(pl.Float64, strict=False)
+def decimal_mark(columns: Sequence[pl.Series], delimiter: str) -> str | None:
+    """That which a file's numbers show, or else the one that goes with commas between fields."""
+    shown = [mark for mark, form in _SHOWS.items() if any(each.str.contains(form).any() for each in columns)]
+    return shown[0] if len(shown) == 1 else "." if delimiter == "," else None
+
+
+def numbers(cells: pl.Series, mark: str | None) -> pl.Series:
+    """Null where a cell is no amount. So are 1,500 and 1.500, if the decimal mark is not known."""
+    cells = cells.str.normalize("NFKC").str.replace_all(r"\b ([0-9]{3})\b", "$1")
+    cell, is_either = pl.first(), pl.first().str.contains(EITHER)
+    plain = (
+        pl.when(cell.str.contains(_SHOWS[","]) | (is_either & (mark == ",")))
+        .then(cell.str.replace_many([".", ","], ["", "."]))
+        .when(cell.str.contains(_SHOWS["."]) | (is_either & (mark == ".")))
+        .then(cell.str.replace_all(",", "", literal=True))
+        .when(~is_either)
+        .then(cell)
+    )
+    amounts = cells.to_frame().select(plain.cast(pl.Float64, strict=False)).to_series()
     return pl.select(pl.when(amounts.is_between(0, _LARGEST)).then(amounts)).to_series()
-
-
-def _without(separator: str, cells: pl.Series, grouped: str) -> pl.Series:
-    return cells.str.replace_all(separator, "", literal=True).zip_with(cells.str.contains(grouped), cells)
 
 
 def lengths(cells: pl.Series) -> pl.Series:

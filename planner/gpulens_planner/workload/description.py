@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from gpulens_core.text import duration
 from gpulens_planner.workload.classes import JobClass, classes
 from gpulens_planner.workload.demand import Demand, demand
 from gpulens_planner.workload.measures import (
@@ -119,6 +120,11 @@ def describe(workload: Workload, *, with_classes: bool = True) -> Description:
         cpu_demand=demand(jobs, workload.nodes, "cpus") if resource == "gpus" else None,
         notes=list(workload.notes),
     )
+
+
+def run_edge(seconds: float) -> str:
+    """The edge of a band of run times, in round words."""
+    return {60.0: "1 min", HOUR_S: "1 h"}.get(seconds) or duration(seconds).replace(".0 ", " ")
 
 
 def _arrivals(clock_s: Floats) -> list[Arrivals]:

@@ -44,7 +44,7 @@ def wall_clock_s(workload: Workload, submit_s: Floats) -> Floats:
     offsets = (origin.fromtimestamp(each, origin.tzinfo).utcoffset() or timedelta() for each in quarters)
     local_s = epoch_s + np.array([offset.total_seconds() for offset in offsets])[which]
     since_a_monday_s: Floats = local_s + 3 * DAY_S  # 1970 began on a Thursday
-    return since_a_monday_s - since_a_monday_s.min() // WEEK_S * WEEK_S
+    return since_a_monday_s - float(since_a_monday_s.min()) // WEEK_S * WEEK_S
 
 
 def hourly_counts(clock_s: Floats) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

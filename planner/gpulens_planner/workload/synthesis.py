@@ -84,7 +84,9 @@ def _jobs_like(kind: pl.DataFrame, count: int, rng: np.random.Generator) -> pl.D
     run_s = Curve.fit(real_s).draw(count, rng)
     share = (np.arange(count) + rng.random(count)) / count
     near = (share * kind.height).astype(int) + rng.integers(-_NEIGHBOURS, _NEIGHBOURS + 1, count)
-    jobs = kind.select(*_ASKED, *_NAMES, *_USED, "gpus_used", "burst_size")[near.clip(0, kind.height - 1)]
+    jobs: pl.DataFrame = kind.select(*_ASKED, *_NAMES, *_USED, "gpus_used", "burst_size")[
+        near.clip(0, kind.height - 1)
+    ]
     # Neighbours in this order have run times as alike as those in real bursts.
     later = kind.filter(~pl.col("opens_burst"))
     alike = correlation(ranks(later["run_s"].to_numpy()), ranks(later["run_before_s"].to_numpy())) or 0
@@ -119,7 +121,10 @@ def _submit_s(
         holes = round(len(stream) * (math.ceil(load) / load - 1))
         starts_s[stream] = rhythm.starts_s(sizes[stream], lasts_s[stream], holes, between_s, rng)
     due = rhythm.work_due(starts_s, rng)
-    places, firsts = by_work(np.bincount(burst), np.bincount(burst, work), due, rng), np.flatnonzero(opens)
+    places, firsts = (
+        by_work(np.bincount(burst), np.bincount(burst, work).astype(float), due, rng),
+        np.flatnonzero(opens),
+    )
     slot = np.arange(len(opens)) + (firsts[places] - firsts)[burst]
     submit_s: Floats = (starts_s.round(_decimals(real["submit_s"]))[burst] + into_burst_s)[slot]
     return submit_s

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from itertools import chain, islice
@@ -126,12 +127,14 @@ def _is_header(cells: list[str], header: Header) -> bool:
 
 def _values(cells: pl.DataFrame, header: Header, zone: tzinfo) -> tuple[pl.DataFrame, list[str]]:
     values, reasons = {}, {}
+    amounts = [cells[name] for name in header.found() if _CELLS[name] != pl.String]
+    mark = columns.decimal_mark(amounts, header.delimiter)
     for name, alias in header.found().items():
         text = cells[name]
         if _CELLS[name] == pl.String:
             values[name] = text.replace("", None)
             continue
-        value, wanted = columns.numbers(text, header.delimiter) * columns.NAMES[alias][1], "a number from 0"
+        value, wanted = columns.numbers(text, mark) * columns.NAMES[alias][1], "a number from 0"
         if name in columns.MOMENTS:
             value, wanted = value.fill_null(columns.moments(text, zone)), "seconds or 2026-03-01T14:00:00"
         elif name in columns.LENGTHS:
@@ -143,6 +146,8 @@ def _values(cells: pl.DataFrame, header: Header, zone: tzinfo) -> tuple[pl.DataF
         if unread.any():
             example = text.filter(unread)[0][:40]
             reason = f"{alias} is not {wanted}, but {example!r}"
+            if re.match(columns.EITHER, example):
+                reason += ", which may have thousands or decimals"
             reasons[reason] = pl.col("line").is_in(cells["line"].filter(unread).implode())
     rows, notes = sift(cells.with_columns(**values), reasons)
     if "gpus" in values:  # 0.5 is half of one
