@@ -18,7 +18,10 @@ def advice_for(store: Store, jobs: pl.DataFrame, run_id: str | None = None) -> l
     """`jobs` are the runs to learn from."""
     with reading(store):
         recent = whole(files_between(store.files("nodes"), datetime.now(UTC) - timedelta(days=1), None))
-        room = CpuRoom.of(scan(store, "jobs"), scan_files(recent, "nodes"))
+        room = CpuRoom.of(jobs.lazy(), scan_files(recent, "nodes"))
+        # All jobs take long to read, and matter only where the nodes are unknown.
+        if not set(jobs["cluster"]) <= room.built.keys():
+            room = CpuRoom.of(scan(store, "jobs"), scan_files(recent, "nodes"))
     return [msgspec.to_builtins(advice) for advice in advise(jobs, room, run_id)]
 
 
