@@ -16,6 +16,7 @@ _PATIENCE_MS = 90_000
 _QUIET = [
     *("--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-gpu",  # or it emulates one
 ]
 
 
@@ -60,7 +61,8 @@ def tab(browser, *ports):
             faults.append(request.url)
 
     # The browser's zone is not the page's, so that a chart drawn in it shows.
-    with browser.new_context(viewport={"width": 1280, "height": 900}, timezone_id="Asia/Tokyo") as context:
+    look = {"viewport": {"width": 1280, "height": 900}, "reduced_motion": "reduce"}
+    with browser.new_context(timezone_id="Asia/Tokyo", **look) as context:
         page = context.new_page()
         page.set_default_timeout(_PATIENCE_MS)
         page.on("request", check)
@@ -73,6 +75,7 @@ def tab(browser, *ports):
 
 def settle(page, title):
     """Waits until the page of that title is drawn whole."""
-    expect(page.locator(f".st-key-page-{title.replace(' ', '-')}")).to_be_attached()
+    failed = page.get_by_text("This page failed")
+    expect(page.locator(f".st-key-page-{title.replace(' ', '-')}").or_(failed).first).to_be_attached()
     expect(page.locator('.stApp[data-test-script-state="notRunning"]')).to_be_attached()
-    expect(page.get_by_text("This page failed")).to_have_count(0)
+    assert failed.count() == 0
