@@ -1,10 +1,12 @@
 """The dashboard's process: `python -m gpulens_dashboard.child ADDRESS PORT`, with settings as its input."""
 
+import gc
 import logging
 import os
 import pickle
 import sys
 import threading
+from importlib import import_module
 from urllib.parse import urlsplit
 
 _OPTIONS = {
@@ -31,6 +33,15 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
+def _warm_up() -> None:
+    """So that the first reader of a page, who may have been paged, waits for no import."""
+    from gpulens_dashboard.navigation import MENU
+
+    for module in ("pyarrow", *(f"gpulens_dashboard.{page.module}" for page in MENU.values())):
+        import_module(module)
+    gc.freeze()  # Streamlit collects after each page, and would walk all these modules again
+
+
 def main(address: str, port: str) -> None:
     settings, access = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -48,6 +59,7 @@ def main(address: str, port: str) -> None:
     if url.netloc:
         origin = f"{url.scheme}://{url.netloc}"
         options |= {"server.baseUrlPath": base_path, "server.corsAllowedOrigins": [origin]}
+    _warm_up()
     make_app(settings, access, base_path).run(config=options)
 
 

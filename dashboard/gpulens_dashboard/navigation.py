@@ -9,7 +9,7 @@ EVERY_FILTER = ("time", "cluster", "user", "kind", "severity")
 
 
 class Page(NamedTuple):
-    """`module` has a `show(view)`, and is imported only when shown."""
+    """`module` has a `show(view)`."""
 
     title: str
     module: str
