@@ -1,5 +1,8 @@
 """Who is let in, and to do what."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from gpulens_core.errors import UserError
@@ -144,3 +147,14 @@ def test_alerts_link_to_the_dashboards_address_unless_told_another():
     assert load_settings(environ=environ).alerts.dashboard_url == URL
     other = load_settings(environ=environ | {"GPULENS_ALERTS__DASHBOARD_URL": LOCAL})
     assert other.alerts.dashboard_url == LOCAL
+
+
+def test_the_manuals_examples_are_accepted(tmp_path):
+    (tmp_path / "secret").write_text("0123456789abcdef\n")
+    manual = (Path(__file__).parents[2] / "docs/dashboard.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert len(examples) == 2
+    for example in examples:
+        file = tmp_path / "gpulens.toml"
+        file.write_text(re.sub(r'"(env|file):.*"', f'"file:{tmp_path}/secret"', example))
+        assert Access.of(load_settings(file, environ={}).dashboard, on_loopback=False).warning() is None
