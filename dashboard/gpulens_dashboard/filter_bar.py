@@ -99,7 +99,7 @@ def _period(view: View, own_period: str | None) -> None:
         else:
             ui.set_query(since=None if choice == _OWN else choice, until=None)
 
-    st.selectbox("Period", list(words), format_func=words.get, width=160, **ui.bound("period", preset, write))
+    st.selectbox("Period", list(words), 0, words.__getitem__, width=160, **ui.bound("period", preset, write))
     if preset == _BETWEEN:
         _moment(view, "From", "since", since)
         _moment(view, "To", "until", until)
@@ -107,7 +107,7 @@ def _period(view: View, own_period: str | None) -> None:
 
 def _moment(view: View, label: str, name: str, moment: datetime) -> None:
     def write(wall: datetime | None) -> None:
-        ui.set_query(**{name: wall and spell(wall.replace(tzinfo=view.zone))})
+        ui.set_query(**{name: spell(wall.replace(tzinfo=view.zone)) if wall else None})
 
     wall = moment.astimezone(view.zone).replace(tzinfo=None, second=0, microsecond=0)
     first, last = date(YEARS[0] - 1, 12, 31), date(YEARS[1], 1, 1)  # a zone may be a day from UTC

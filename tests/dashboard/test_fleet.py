@@ -93,6 +93,13 @@ def test_columns_are_numbered_only_where_the_nodes_agree():
     assert "<small>" not in drawn([*rows, ("c", 3, 1)])
 
 
+def test_a_domain_that_all_nodes_share_is_left_out_of_their_names_but_not_their_links():
+    html = drawn([("a.example.org", 0, 1), ("b.example.org", 0, 1)])
+    assert re.findall(r"<bdi>(.*?)<", html) == ["a", "b"]
+    assert "?node=a.example.org" in html
+    assert "<bdi>10.0.0.1<" in drawn([("10.0.0.1", 0, 1)])
+
+
 def test_a_card_under_mig_is_one_cell_and_a_log_needs_no_index(store):
     rows = [
         features([0], "mig", 0, gpu_uuid="card", power_w=300.0),

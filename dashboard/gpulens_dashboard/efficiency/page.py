@@ -71,7 +71,7 @@ def _choices() -> tuple[str, Prices]:
         raise UserError(f"The address has by={by}, which is none of {', '.join(GROUPINGS)}.")
     prices = {name: _price(name) for name in _PRICES}
     with st.container(horizontal=True, gap="xsmall"):
-        shown = {"label_visibility": "visible", "width": 170}
+        shown: dict[str, Any] = {"label_visibility": "visible", "width": 170}
         st.selectbox("A row for each", GROUPINGS, **ui.bound("by", by) | shown)
         for name, label in _PRICES.items():
             bound = ui.bound(name, prices[name], _price_writer(name)) | shown

@@ -1,7 +1,7 @@
 """A row of cells for each node, as plain links: with no chart library to load, 10,000 GPUs draw at once."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -50,7 +50,10 @@ def heat_map(readings: pl.DataFrame, troubled: pl.DataFrame, metric: str, link: 
     shown = nodes.sort(pl.col("kinds").is_not_null(), "oddness", descending=True, nulls_last=True)
     rows = sorted(shown.head(MOST_NODES).to_dicts(), key=lambda row: _natural(row["cluster"], row["node"]))
     several = nodes["cluster"].n_unique() > 1
-    rows = [row | {"name": f"{row['cluster']} / " * several + row["node"]} for row in rows]
+    domain = _shared_domain(row["node"] for row in rows)
+    rows = [
+        row | {"name": f"{row['cluster']} / " * several + row["node"].removesuffix(domain)} for row in rows
+    ]
     size = (
         "large" if len(rows) <= _MOST_WITH_FIGURES else "small" if len(rows) <= _MOST_WITH_NAMES else "tiny"
     )
@@ -66,6 +69,13 @@ def heat_map(readings: pl.DataFrame, troubled: pl.DataFrame, metric: str, link: 
         + "".join(_extremes(readings, scale, link))
         + markup.aside(cut) * (nodes.height > MOST_NODES)
     )
+
+
+def _shared_domain(nodes: Iterable[str]) -> str:
+    """It would take the room of the part that differs."""
+    names = set(nodes)
+    domains = {name.partition(".")[2] for name in names}
+    return f".{domains.pop()}" if len(domains) == 1 < len(names) else ""
 
 
 def _natural(*names: str) -> list[str]:
@@ -98,9 +108,13 @@ def _node(row: dict[str, Any], scale: Scale, address: str, size: str) -> str:
     )
     hint = "\n".join([*map(markup.text, filter(None, [row["name"], row["kinds"]])), *told])
     cells = "".join(_cell(value, scale, size) for value in values.values())
-    name = "" if size == "tiny" else f"<b>{markup.text(row['name'])}</b>"
+    name = "" if size == "tiny" else _label(row)
     mark = ' class="gl-troubled"' if row["kinds"] else ""
     return f'<a href="{markup.text(address)}" title="{hint}"{mark}>{name}<span>{cells}</span></a>'
+
+
+def _label(row: dict[str, Any]) -> str:
+    return f"<b><bdi>{markup.text(row['name'])}</bdi></b>"
 
 
 def _cell(value: float | None, scale: Scale, size: str) -> str:
@@ -119,8 +133,7 @@ def _short(value: float, unit: str) -> str:
 
 def _blocks(rows: list[dict[str, Any]], lines: list[str]) -> Iterator[str]:
     for first in range(0, len(rows), _BLOCK_NODES):
-        name = markup.text(rows[first]["name"])
-        yield f'<div><b title="{name}">{name}</b>{"".join(lines[first : first + _BLOCK_NODES])}</div>'
+        yield f"<div>{_label(rows[first])}{''.join(lines[first : first + _BLOCK_NODES])}</div>"
 
 
 def _legend(scale: Scale, size: str, *, known: bool) -> str:
