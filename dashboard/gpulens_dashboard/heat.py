@@ -51,7 +51,12 @@ def _lanes(
 ) -> Spec:
     span, zone, gutter_px = axis
     names = rows["name"].unique(maintain_order=True).to_list()
-    labels = {"minExtent": gutter_px, "maxExtent": gutter_px, "labelLimit": gutter_px - 6, "labelPadding": 4}
+    labels: Spec = {
+        "minExtent": gutter_px,
+        "maxExtent": gutter_px,
+        "labelLimit": gutter_px - 6,
+        "labelPadding": 4,
+    }
     # Cut short, a long name must keep its end, which tells it from its neighbours.
     labels |= {"labelExpr": "truncate(datum.value, 22, 'left')", "labelFontSize": 11, "labelOverlap": False}
     values = rows.with_columns(

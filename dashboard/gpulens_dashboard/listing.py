@@ -17,8 +17,15 @@ _MOST_LINKED = 12
 
 def searched(rows: pl.DataFrame, columns: Sequence[str], hint: str) -> pl.DataFrame:
     """The rows that have every word typed, in any case, in one of the columns."""
-    look = {"placeholder": hint, "icon": ":material/search:", "label_visibility": "collapsed", "width": 420}
-    words = st.text_input("Search", key=f"search-{hint}", **look).lower().split()
+    typed = st.text_input(
+        "Search",
+        key=f"search-{hint}",
+        placeholder=hint,
+        icon=":material/search:",
+        label_visibility="collapsed",
+        width=420,
+    )
+    words = typed.lower().split()
     if not words:
         return rows
     texts = (pl.col(name).list.join(" ") if rows.schema[name] == pl.List else name for name in columns)

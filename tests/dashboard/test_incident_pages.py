@@ -1,6 +1,7 @@
 """The pages of an incident, a node and a job, with real alerting behind the first."""
 
 import json
+import os
 import sys
 import time
 
@@ -65,6 +66,14 @@ def test_every_chart_is_sent_with_its_points_and_keeps_its_legend_out_of_the_plo
         sent = {each.name: pl.read_ipc_stream(each.data.data).height for each in chart.datasets}
         assert sent[json.loads(chart.spec)["data"]["name"]] >= 3
     assert all('"title": " "' not in chart.spec for chart in (heat_map, *lines))
+
+
+def test_a_link_finds_a_run_that_ended_long_ago(store):
+    run = {"id": "lab/r1", "cluster": "lab", "run_id": "r1", "job": "ancient", "revision": 1}
+    commit(store, features=features([90_000]), jobs=table("jobs", [run | {"start": at(0), "end": at(60)}]))
+    (file,) = store.files("jobs")
+    os.utime(file, (at(90).timestamp(),) * 2)
+    assert "ancient" in text_of(open_page(store, page="job", job="lab/r1"))
 
 
 def test_a_viewer_acknowledges_silences_and_ends_the_silence_under_their_own_name(store, told):

@@ -65,7 +65,7 @@ def competing(finding: Finding, runs: pl.DataFrame) -> pl.DataFrame:
 
 def _during(finding: Finding) -> pl.Expr:
     began = pl.col("start") <= finding["end"] if finding["end"] else pl.col("start").is_not_null()
-    return began & (pl.col("end") >= finding["start"]).fill_null(True)
+    return pl.all_horizontal(began, (pl.col("end") >= finding["start"]).fill_null(True))
 
 
 def _on_its_nodes(finding: Finding) -> pl.Expr:

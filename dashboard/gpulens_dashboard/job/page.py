@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from gpulens_core import job_choice
 from gpulens_core.findings import counted
@@ -85,17 +86,24 @@ def _table(view: View, runs: pl.DataFrame) -> str:
 def _job(view: View, run: Run, matches: int) -> None:
     notes = [
         state_of(run),
-        run["simulated"] and "simulated",
-        matches > 1 and f"the latest of {matches:,} runs",
+        "simulated" if run["simulated"] else None,
+        f"the latest of {matches:,} runs" if matches > 1 else None,
     ]
     ui.html(markup.title(name_of(run), " · ".join(filter(None, notes))))
     main, side = st.columns([2.3, 1], gap="large")
     findings = job_choice.findings_of(run, view.findings)
     with main:
         ui.html(_profile(view, run))
+        advice = st.container()
+    if run["start"] is not None:
+        _over_time(view, run, findings, main, side)
+    with advice:  # last, since it reads every earlier run, and the browser can draw the charts meanwhile
         _advice(advice_for_run(view.store, run))
-    if run["start"] is None:
-        return
+
+
+def _over_time(
+    view: View, run: Run, findings: pl.DataFrame, main: DeltaGenerator, side: DeltaGenerator
+) -> None:
     span = _span(view, run)
     events = history.events_of(view.store, _its_events(run), span)
     with side:
@@ -135,7 +143,9 @@ def _life(run: Run, now: datetime) -> Span:
 def _its_events(run: Run) -> pl.Expr:
     """Its own, and those of its nodes that name no job, such as a reboot."""
     unowned = pl.col("run_id").is_null() & pl.col("node").is_in(run["nodes"] or [])
-    return (pl.col("cluster") == run["cluster"]) & ((pl.col("run_id") == run["run_id"]) | unowned)
+    return pl.all_horizontal(
+        pl.col("cluster") == run["cluster"], (pl.col("run_id") == run["run_id"]) | unowned
+    )
 
 
 def _advice(advice: list[dict[str, Any]]) -> None:
