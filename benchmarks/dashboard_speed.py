@@ -6,7 +6,8 @@
 
 Cold means that the page is the very first that a new server is asked for, by a browser with an empty cache,
 with the store's files dropped from the kernel's cache. The time runs from the request for the address until
-the page's script has ended and all its charts are painted. Server and browser share the machine.
+the page's script has ended and all its charts are painted. The server's start-up is not counted.
+Server and browser share the machine.
 
 `day` then follows links through all the pages on one server, for the time of a click and the memory of
 a server in use. Memory is the sum of the peak resident sizes of the server's processes.
