@@ -30,6 +30,11 @@ Metrics = Annotated[  # for the setting "monitoring.listen"
 ]
 
 
+def names(given: list[str] | None) -> list[str]:
+    """From a flag that may be repeated, or take several with commas."""
+    return ",".join(given or ()).lower().replace(",", " ").split()
+
+
 def print_json(value: object) -> None:
     """As bytes, since JSON is UTF-8 whatever the locale."""
     typer.echo(msgspec.json.format(msgspec.json.encode(_encodable(msgspec.to_builtins(value, enc_hook=str)))))

@@ -63,6 +63,10 @@ def print_answer(snapshot: Snapshot, answer: Answer, request: Request | None, fi
         }
     else:
         print_wrapped(f"{subject} has no start: {_obstacles(answer)}.")
+        if request and any(kind == "size" for kind, _ in answer.waits_for):
+            # It was tried on any number of nodes, so "on 1 node" would mislead.
+            lines["Asks for"] = _request(request).replace(" on 1 node,", " in all,")
+            lines["There are"] = _nodes(snapshot, request)
     if fits_now_s:
         lines["Sooner"] = (
             f"With --time {fits_now_s // 3600}:{fits_now_s // 60 % 60:02}:00 it would start at once."
@@ -97,6 +101,17 @@ def _request(request: Request) -> str:
     parts = [gpus and counted(gpus, "GPU"), counted(cpus, "CPU"), memory and size(memory)]
     where = "1 node" if request.node_count == 1 else f"each of {request.node_count:,} nodes"
     return f"{', '.join(part for part in parts if part)} on {where}, for {duration(request.duration_s)}"
+
+
+def _nodes(snapshot: Snapshot, request: Request) -> str:
+    """Of the job's partition and model."""
+    rows = [snapshot.cluster.rows[node] for node in request.among or ()]
+    rows = [row for row in rows if row["gpus"] or not request.each["gpus"]]
+    gpus, cpus, memory = ([row[name] or 0 for row in rows] or [0] for name in _RESOURCES)
+    return (
+        f"{counted(len(rows), 'node')} with {counted(sum(gpus), 'GPU')} in all, and at most "
+        f"{counted(max(gpus), 'GPU')}, {counted(round(max(cpus)), 'CPU')} and {size(max(memory))} on one"
+    )
 
 
 def _obstacles(answer: Answer) -> str:

@@ -131,10 +131,13 @@ def _class_row(number: int, each: JobClass) -> tuple[str, ...]:
 
 def _capacity(demand: Demand, unit: str) -> str:
     installed = f" There are {demand.installed:,.0f}." if demand.installed else ""
+    from_s = demand.over_time[0].start_s
+    skipped = f" This leaves out the first {duration(from_s)}, in which no job ended." if from_s else ""
     return (
-        f"{unit}s needed, if no job waited: {demand.mean:,.1f} on average, {demand.p95:,.0f} for 95% of "
+        f"{unit}s needed, if no job waited: {_mean(demand.mean)} on average, {demand.p95:,.0f} for 95% of "
         f"the time, and {demand.peak:,.0f} at the peak. The largest job takes {demand.largest_job:,g}."
         + installed
+        + skipped
     )
 
 
@@ -162,9 +165,14 @@ def print_fidelity(report: Fidelity, path: Path, load: float) -> None:
 
 def _figures(figures: Figures) -> tuple[str, ...]:
     return (
-        *(f"{figures.jobs:,}", duration(figures.span_s), _number(figures.load, ",.1f")),
+        *(f"{figures.jobs:,}", duration(figures.span_s), _mean(figures.load)),
         *(f"{figures.burstiness:,.1f}", _number(figures.size_run_correlation, ".2f")),
     )
+
+
+def _mean(amount: float | None) -> str:
+    """A little must not read as nothing."""
+    return _number(amount, ".2g" if amount and amount < 1 else ",.1f")
 
 
 def _number(value: float | None, form: str) -> str:

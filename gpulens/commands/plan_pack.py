@@ -34,8 +34,7 @@ def pack(
     from gpulens_planner.pack.trial import compare
 
     inventory = read_inventory(nodes, pods)
-    policies = [name.strip().lower() for names in policy or () for name in names.split(",")]
-    results = compare(inventory.machines, inventory.needs, policies, demand, seed)
+    results = compare(inventory.machines, inventory.needs, options.names(policy), demand, seed)
     if as_json:
         first, *others = map(asdict, results)
         options.print_json(first | {"alternatives": others, "notes": inventory.notes})

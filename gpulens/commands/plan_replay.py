@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpulens import options, times
+from gpulens import options
+from gpulens.commands.workload import Cluster, Timezone, read_sources
 from gpulens_core.errors import UserError
 from gpulens_core.text import as_text, duration
 
@@ -46,37 +47,29 @@ def replay(
             metavar="AMOUNTS", help="What the cluster has now, as in gpus=512,cpus=8192,memory=64T."
         ),
     ] = None,
-    cluster: Annotated[str | None, typer.Option(metavar="NAME", help="Only this cluster.")] = None,
+    cluster: Cluster = None,
     rules: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Reservations and limits, for the policy planning.")
     ] = None,
-    timezone: Annotated[
-        str | None, typer.Option(metavar="ZONE", help="Of the trace's times that name none. [default: UTC]")
-    ] = None,
+    timezone: Timezone = None,
     store: options.Store = None,
     config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
     """Tell how long past jobs would have waited under another policy, capacity or size of request."""
-    from gpulens.reading import open_store
     from gpulens_planner.plan.rules import read_rules
     from gpulens_planner.replay.comparison import compare
-    from gpulens_planner.workload.reading import read_workload
 
-    policies = [name.strip().lower() for name in ",".join(policy or ["easy"]).split(",")]
+    policies = options.names(policy) or ["easy"]
     if rules and "planning" not in policies:
         raise UserError("Only the policy planning obeys --rules. Add --policy planning.")
-    if traces and store:
-        raise UserError("Give a TRACE or --store, not both.")
-    sources = traces or [str(open_store(store, config).root)]
-    workload = read_workload(*sources, zone=times.zone("--timezone", timezone) if timezone else None)
+    workload = read_sources(traces, cluster, timezone, store, config)
     last_s = workload.jobs["submit_s"][-1]
     found = compare(
         workload,
         policies,
         [as_text(each) for each in what_if or ()],
         as_text(",".join(capacity or ())),
-        cluster and as_text(cluster),
         read_rules(rules, workload.origin, last_s) if rules else None,
     )
     notes = [*workload.notes, *found.notes]
@@ -100,7 +93,7 @@ def _print(found: "Comparison", notes: list[str]) -> None:
         return "-" if value is None else format(value, form)
 
     def change(result: "Result") -> str:
-        is_comparable = result is not first and first.mean_wait_s
+        is_comparable = result is not first and result.jobs == first.jobs and first.mean_wait_s
         return f"{result.mean_wait_s / first.mean_wait_s - 1:+.0%}" if is_comparable else "-"
 
     columns: dict[str, tuple[bool, Callable[[Result], str]]] = {
@@ -121,7 +114,7 @@ def _print(found: "Comparison", notes: list[str]) -> None:
         "Moved": (any(each.moved_jobs for each in results), lambda each: f"{each.moved_jobs:,}"),
         "Cloud cost": (
             any(each.cloud_cost is not None for each in results),
-            lambda each: figure(each.cloud_cost, ",.0f"),
+            lambda each: figure(each.cloud_cost, ".2f" if 0 < (each.cloud_cost or 0) < 10 else ",.0f"),
         ),
     }
     shown = {name: cell for name, (matters, cell) in columns.items() if matters}
@@ -133,7 +126,7 @@ def _print(found: "Comparison", notes: list[str]) -> None:
     typer.echo()
     rows = ([cell(result) for cell in shown.values()] for result in results)
     display.print_table(list(shown), rows, range(1 + ("What if" in shown), len(shown)))
-    if notes:
-        typer.echo()
-    for note in notes:
+    typer.echo()
+    key = f"Slowdown is (wait + run) / run, on average. Held is the part of the {unit}s that jobs held."
+    for note in (key + " Fairness is 1 if all users fare alike." * ("Fairness" in shown), *notes):
         display.print_wrapped(note)

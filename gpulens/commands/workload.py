@@ -47,7 +47,7 @@ def describe(
     from gpulens.workload_display import print_description
     from gpulens_planner.workload import description
 
-    found = description.describe(_read(sources, cluster, timezone, store, config))
+    found = description.describe(read_sources(sources, cluster, timezone, store, config))
     (options.print_json if as_json else print_description)(found)
 
 
@@ -81,7 +81,7 @@ def synthesize(
         raise UserError(f"--load must be from {_LEAST_LOAD} to {_MOST_LOAD}.")
     if output.exists() and any(_holds(Path(source), output) for source in sources or ()):
         raise UserError(f"{output} is a source, and would be lost. Give --output another file.")
-    source = _read(sources, cluster, timezone, store, config)
+    source = read_sources(sources, cluster, timezone, store, config)
     made = synthesis.synthesize(source, seed, length_s, load)
     try:
         output.write_text(as_csv(made), encoding="utf-8")
@@ -98,7 +98,7 @@ def _holds(source: Path, file: Path) -> bool:
     return source.exists() and (source.samefile(file) or source.samefile(file.parent))
 
 
-def _read(
+def read_sources(
     sources: list[str] | None,
     cluster: str | None,
     timezone: str | None,
@@ -109,7 +109,7 @@ def _read(
     from gpulens_planner.workload.reading import read_workload
 
     if sources and store:
-        raise UserError("Give a SOURCE or --store, not both.")
+        raise UserError("Name a source or give --store, not both.")
     zone = None if timezone is None else times.zone("--timezone", timezone)
     found = read_workload(*(sources or [str(open_store(store, config).root)]), zone=zone)
     return found if cluster is None else found.of_cluster(as_text(cluster))

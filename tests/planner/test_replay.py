@@ -13,7 +13,7 @@ from gpulens_planner.replay.amounts import fits, pack, unpack
 from gpulens_planner.replay.backfill import DEPTH, Easy
 from gpulens_planner.replay.comparison import POLICIES
 from gpulens_planner.replay.engine import Attempt, Entry, Site, replay
-from gpulens_planner.replay.entries import entries_of
+from gpulens_planner.replay.entries import entries_of, with_models
 from gpulens_planner.replay.learning import Needs, RunTimes
 from gpulens_planner.replay.policy import Job, Policy
 from gpulens_planner.replay.profile import PATIENCE_S
@@ -262,7 +262,8 @@ def test_how_a_job_turned_out_is_not_in_what_a_policy_is_told_of_it():
 
     def told(amount):
         rows = [asked | dict.fromkeys(outcomes, amount) | {"time_limit_s": limit_s} for limit_s in (50, None)]
-        return [astuple(each.job) for each in entries_of(pl.DataFrame(rows, JOB), RESOURCES, {"": {}})]
+        jobs = with_models(pl.DataFrame(rows, JOB), {"": {}})
+        return [astuple(each.job) for each in entries_of(jobs, RESOURCES, {"": {}})]
 
     assert told(1) == told(3) == told(1000)
 

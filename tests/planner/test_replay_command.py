@@ -43,9 +43,9 @@ def store(tmp_path_factory):
 
 @pytest.fixture
 def trace(tmp_path):
-    def write(text):
-        (tmp_path / "trace.csv").write_text(text)
-        return tmp_path / "trace.csv"
+    def write(text, name="trace.csv"):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
 
     return write
 
@@ -82,10 +82,16 @@ def test_jobs_that_had_not_started_are_counted_in_a_note(trace):
     assert "Left out 1 job that had not started." in output(path, "--cluster=a", "--json")["notes"]
 
 
+def test_a_note_that_counts_other_clusters_too_says_so(trace):
+    notes = output(trace(TWO_CLUSTERS + "east,0,soon,1\n"), "--cluster=west", "--json")["notes"]
+    assert notes[0].startswith("Over all clusters: Left out 1 row (line 5)")
+
+
 def test_the_table_shows_only_the_columns_that_matter(store):
     plain, compared = output(store), output(store, "--what-if", "cloud=2.5@0s")
     assert re.search(r"easy +8 +2\.0 h .* 3\.0 +100\.0%", plain)
     assert "Cloud" not in plain
+    assert " 0.32\n" in output(store, "--what-if", "cloud=0.01@0s")
     assert re.search(r"cloud=2\.5@0s +8 +0 s +-100% .* 4 +80\n", compared)
 
 
@@ -105,6 +111,39 @@ def test_a_job_waits_for_its_own_model_of_gpu_and_for_memory(tmp_path):
     found = results(store_of(tmp_path, runs, nodes), *(f"--what-if={each}" for each in changes))
     assert [each["max_wait_s"] for each in found] == [HOUR, HOUR, 0, HOUR]
     assert [each["capacity"]["gpus"] for each in found] == [16, 24, 24, 24]
+
+
+def test_a_model_goes_by_any_words_of_its_name(trace):
+    nodes = trace("count,gpus,gpu_model\n1,8,NVIDIA-A100-SXM4-80GB\n1,8,Tesla-T4\n1,8,A10\n", "nodes.csv")
+    jobs = "submit_s,run_s,gpus,gpu_model\n0,100,8,{0}\n0,100,8,{0}\n".format
+    for wanted in ("a100", "a100|h100"):
+        found = results(trace(jobs(wanted)), nodes, "--what-if", "gpus:a100=+8")
+        assert [each["mean_wait_s"] for each in found] == [50, 0]
+        assert "any model" not in " ".join(found[0]["notes"])
+    for wanted in ("a100|t4", "h100"):
+        assert "Gave GPUs of any model to 2 jobs" in output(trace(jobs(wanted)), nodes)
+
+
+def test_capacity_that_may_be_a_mistake_is_noted(trace):
+    nodes = trace("cluster,count,gpus,cpus\neast,1,8,64\neast,2,8,\neats,1,8,64\n", "nodes.csv")
+    found = output(trace("cluster,submit_s,run_s,gpus,cpus\neast,0,9,1,1\n"), nodes, "--json")
+    assert found["notes"][:2] == [
+        "The capacity includes the nodes of eats, where no job ran.",
+        "Counted no CPUs for 2 nodes with no figure.",
+    ]
+
+
+def test_jobs_too_large_for_a_smaller_cluster_go_elsewhere_if_they_may(trace):
+    changes = "east/gpus=4,route", "east/gpus=4,cloud=2", "gpus=0,cloud=2"
+    arguments = trace(TWO_CLUSTERS), "--capacity=east/gpus=8,west/gpus=20"
+    found = results(*arguments, *(f"--what-if={each}" for each in changes))
+    assert [(each["jobs"], each["max_wait_s"], each["moved_jobs"], each["cloud_cost"]) for each in found] == [
+        (3, HOUR, 0, None),
+        (3, 0, 2, None),
+        (3, 0, 2, 2 * 16),
+        (3, 0, 3, 2 * 20),
+    ]
+    assert "-100%" not in output(*arguments, "--what-if=east/gpus=4")
 
 
 def test_parts_of_a_gpu_share_one(trace):
@@ -129,7 +168,10 @@ def test_several_clusters(trace):
         (28, 3, 0, 0),
         (15, 1, 0, 0),
     ]
-    assert found[0]["notes"][-1] == "Left out 2 jobs too large for GPUs = -25%."
+    assert (
+        found[0]["notes"][-1]
+        == "Left out 2 jobs too large for GPUs = -25%, so its waits look shorter than they would be."
+    )
     assert not any("states no capacity" in note for note in found[0]["notes"])
     assert results(trace(TWO_CLUSTERS), "--cluster", "west")[0]["jobs"] == 1
 
@@ -179,13 +221,15 @@ def test_a_clusters_name_stays_text(tmp_path):
         ("--what-if=gpus=1,024", "'024' is not a what-if"),
         ("--what-if=memory=512", "memory=4T"),
         ("--what-if=gpus=-200%", "less than no GPUs"),
-        ("--what-if=gpus=999999999,gpus=+999999999%", "absurd"),
+        ("--what-if=east/gpus=999999999,gpus=+999999999%", "absurd"),
+        ("--what-if=gpus=+64,gpus=+128", "changes one thing twice"),
+        ("--what-if=cloud=2,cloud=3", "changes one thing twice"),
         ("--what-if=gpus=0", "Every job is too large for gpus=0"),
         ("--what-if=cpus=+8", "No job in the trace asks for CPUs"),
         ("--what-if=north/gpus=+8", "no cluster 'north'. It names east, west"),
         ("--what-if=gpus:h100=+8", "does not tell"),
         ("--capacity=route", "not a capacity"),
-        ("--cluster=north", "no cluster 'north'"),
+        ("--cluster=north", "No job ran in a cluster 'north'. The jobs name east, west"),
         ("--store=elsewhere", "not both"),
         ("--rules=rules.toml", "Add --policy planning"),
     ],

@@ -94,6 +94,8 @@ def planned(store, flags):
         ("-G 8 -t 5h --deadline 2026-03-01T23:00", (6, "gpu01", "gpus")),
         ("-G 8 -t 5h --deadline 10h", (None, None, "deadline")),
         ("-p cpu --begin 90m", (1.5, "cpu01", "begin")),
+        ("-p cpu --begin now+2hours --deadline now+1week", (2, "cpu01", "begin")),
+        ("-p cpu --begin now+1800", (0.5, "cpu01", "begin")),
         ("3 --cancel 1", (1, "gpu01 gpu02", "gpus")),
         ("--queue --drain gpu[02-03]", (None, None, "nodes_out")),
     ],
@@ -118,6 +120,12 @@ def test_the_answer_in_words(store):
     assert "gpu03 came back and 2 ended now" in listed
     assert "**bold**" in listed
     assert "\x1b" not in listed
+
+
+def test_a_job_that_is_too_large_is_told_what_there_is(store):
+    told = text(store, "-G a100:100")
+    assert "100 GPUs, 1 CPU in all, for" in told
+    assert "2 nodes with 16 GPUs in all, and at most 8 GPUs, 64 CPUs and 512.0 GiB on one" in told
 
 
 def test_a_fresh_store_is_planned_from_now(tmp_path):
@@ -237,6 +245,7 @@ def test_a_bad_rule_is_named(tmp_path, rule, cause):
         ("3 -G 1", "Give one of these"),
         ("-t soon", "--time takes"),
         ("-t 0", "--time takes"),
+        ("-G 1 -N 2", "is the total"),
         ("-G 1.5", "--gpus takes"),
         ("-G a10:1", "no.* model 'a10'. There are: NVIDIA"),
         ("-p gpus", "There are: cpu, gpu"),

@@ -247,3 +247,19 @@ def test_what_the_simulator_cannot_play_is_counted():
     ]
     with pytest.raises(UserError, match="Raise --gpus"):
         excerpt(workload, 60, 1)
+
+
+def test_where_few_jobs_have_gpus_the_simulator_plays_those():
+    workload = workload_of(submit_s=[0, 1000, 2000, 3000, 4000], run_s=60, gpus=[0, 2, 0, 0, 0])
+    assert excerpt(workload, 60, 8)[0] == (Submission(0, 60, 2),)
+
+
+def test_a_little_demand_does_not_read_as_none(tmp_path):
+    (trace := tmp_path / "trace.csv").write_text("submit_s,run_s,gpus\n0,30,1\n1000,30,1\n")
+    assert "0.03 on average" in output("workload", "describe", trace)
+
+
+def test_demand_says_where_it_begins_late(tmp_path):
+    recent = "".join(f"{36_000 + 60 * n},60,1\n" for n in range(20))
+    (trace := tmp_path / "trace.csv").write_text(f"submit_s,run_s,gpus\n0,36000,1\n{recent}")
+    assert "leaves out the first 10.0 h" in output("workload", "describe", trace)

@@ -1,6 +1,8 @@
 """Traces, accounting and stores, read into the one form."""
 
+import bz2
 import gzip
+import lzma
 import tarfile
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -128,6 +130,41 @@ def test_a_bad_row_costs_only_itself(saved):
     )
 
 
+def test_minus_one_is_unknown_where_a_job_can_do_without(saved):
+    workload = read_workload(saved("submit_s,run_s,gpus,time_limit_s,wait_s\n0,9,2,-1,-1.0\n1,9,-1,5,0\n"))
+    assert workload.jobs.select("gpus", "time_limit_s", "wait_s").rows() == [(2, None, None)]
+    assert workload.notes == ("Left out 1 row (line 3): gpus is not a number from 0, but '-1'.",)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("submit_s,run_s,cpus,GPU cnt\n0,9,2,8\n", "If the column 'gpu_cnt' holds them"),
+        (
+            SACCT + "7|{0}0|{0}0|{0}1|COMPLETED|cpu=4|00:00:01\n".format("2026-03-01T10:00:0"),
+            "No job has GPUs",
+        ),
+    ],
+)
+def test_gpus_that_may_have_been_missed_are_noted(saved, content, note):
+    assert note in read_workload(saved(content)).notes[0]
+
+
+def test_a_list_of_nodes_takes_the_place_of_a_traces_own_capacity(saved):
+    nodes, named = saved("count,cpus\n2,32\n", "nodes.csv"), saved("cluster,count,cpus\na,2,32\n", "a.csv")
+    jobs = "cluster,submit_s,run_s,cpus,cluster_cpus\na,0,9,1,16\n"
+
+    def capacity(*sources):
+        return read_workload(*sources).nodes.select("cluster", "count", "cpus").rows()
+
+    assert capacity(saved(SWF), nodes) == capacity(saved(SWF), named) == [(None, 2, 32)]
+    assert capacity(saved(jobs), nodes) == [("a", 2, 32)]
+    two = saved(jobs + "b,0,9,1,8\n")
+    assert capacity(two, named) == [("b", 1, 8), ("a", 2, 32)]
+    with pytest.raises(UserError, match="ran in 2 clusters, such as b, so each of the nodes"):
+        capacity(two, nodes)
+
+
 def test_dates_are_in_the_given_zone_unless_they_name_one(saved):
     file = saved("submitted,run_s,cpus\n2026-03-01 09:00:00,1,1\n2026-03-01T01:00:00Z,1,1\n1772330400,1,1\n")
     workload = read_workload(file, zone=ZoneInfo("Asia/Tokyo"))
@@ -138,7 +175,11 @@ def test_dates_are_in_the_given_zone_unless_they_name_one(saved):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "not the output of sacct"),
+        ("Dear all,\n", "not the output of sacct"),
+        ("\ufeff\n", "It is empty"),
+        (lzma.compress(CSV.encode()), "packed with xz"),
+        (bz2.compress(CSV.encode()), "packed with bzip2"),
+        (b"PK\x03\x04" + CSV.encode(), "zip archive or a spreadsheet"),
         ("submit_s,gpus\n1,1\n", "It needs a time of submission"),
         ("submit_s,run_s,gpus,gpus\n1,1,1,2\n", "two columns named gpus"),
         (
@@ -153,7 +194,7 @@ def test_dates_are_in_the_given_zone_unless_they_name_one(saved):
         (gzip.compress(CSV.encode())[:-9], "cut short"),
         (gzip.compress(b"0" * 5000), "It holds over"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(saved, monkeypatch, content, cause):
     monkeypatch.setattr(reading, "MAX_BYTES", 4096)

@@ -15,7 +15,7 @@ from gpulens_planner.plan.outlook import Job, Outlook
 from gpulens_planner.plan.rules import Rules, licence_resource, memory_bytes, node_names, owners_of
 from gpulens_planner.plan.stored import Snapshot
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 _N = "[0-9]{1,6}"
 _LENGTHS = (
     rf"(?P<m>{_N})(?::(?P<s>{_N}))?",
@@ -24,6 +24,7 @@ _LENGTHS = (
     "".join(rf"(?:(?P<{unit}>{_N}(?:\.[0-9]+)?){unit})?" for unit in "dhms"),
 )
 _GPUS = re.compile(rf"(?:gpu(?::|$))?(?:(?![-0-9.]+$)([^:,]+)(?::|$))?({_N})?")
+_FROM_NOW = re.compile(r"now(?:\+([0-9]{1,8})(second|minute|hour|day|week)?s?)?")  # as sbatch has it
 _LICENCE = re.compile(rf"(.+?)(?::({_N}))?")
 
 
@@ -49,6 +50,8 @@ def requests_of(flags: Flags, snapshot: Snapshot, rules: Rules, default_s: float
     if flags.gpus is not None and flags.gres is not None:
         raise UserError("Give --gpus or --gres, not both.")
     (gpus, model), (gpus_each, model_each) = _gpus("--gpus", flags.gpus), _gpus("--gres", flags.gres)
+    if 0 < gpus < (flags.nodes or 0):
+        raise UserError("--gpus is the total, and is less than --nodes. For GPUs on each node, give --gres.")
     memory = None if flags.mem is None else memory_bytes(flags.mem, 2**20)
     if flags.mem is not None and not memory:
         raise UserError(f"--mem takes a size over 0, such as 64G or 500M, not {flags.mem!r}.")
@@ -169,6 +172,8 @@ def _licences(text: str | None, rules: Rules) -> Resources:
 
 
 def _moment_s(flag: str, text: str, now: datetime) -> float:
+    if found := _FROM_NOW.fullmatch(text.strip().lower()):
+        return int(found[1] or 0) * _SECONDS[(found[2] or "s")[0]]
     try:
         if not re.match(r"\s*(19|2[01])[0-9]{2}-[0-9]{2}-", text):
             return time_limit_s(flag, text if re.search("[a-z]", text) else "")

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
+from gpulens_planner.fragmentation import is_wanted
 from gpulens_planner.replay.what_if import WHOLE, Change, model_resource
 from gpulens_planner.workload.demand import demand
 from gpulens_planner.workload.measures import Resource
@@ -55,9 +57,30 @@ def as_it_is(
             assumed[basis].append(" and ".join(words) + (cluster and f" in {cluster}"))
     for has in capacities.values():
         has.setdefault("gpus", 0)
-    return changed(capacities, corrections, with_hosts=False), [
+    notes = [
         f"The trace states no capacity, so assumed enough for {basis}: {', '.join(each)}. --capacity sets it."
         for basis, each in assumed.items()
+    ]
+    return changed(capacities, corrections, with_hosts=False), [*notes, *_doubts(jobs, nodes)]
+
+
+def _doubts(jobs: pl.DataFrame, nodes: pl.DataFrame) -> Iterator[str]:
+    if idle := sorted(set(nodes["cluster"]) - set(jobs["cluster"])):
+        yield f"The capacity includes the nodes of {', '.join(idle)}, where no job ran."
+    for name in ("cpus", "memory_bytes"):
+        blank = nodes.filter(pl.col(name).is_null(), pl.col(name).count().over("cluster") > 0)
+        if blank.height and (jobs[name] > 0).any():
+            yield f"Counted no {label(name)} for {counted(int(blank['count'].sum()), 'node')} with no figure."
+
+
+def models_among(resources: Collection[str], wanted: Sequence[str]) -> list[str]:
+    """The resources that are any of these models. As elsewhere, "a100" is "NVIDIA-A100-SXM4-80GB"."""
+    exact = set(map(model_resource, wanted))
+    loose = [model for model in wanted if model_resource(model) not in resources]
+    return [
+        name
+        for name in resources
+        if name in exact or (loose and ":" in name and is_wanted(name.partition(":")[2], loose))
     ]
 
 
@@ -75,7 +98,10 @@ def knows_starts(jobs: pl.DataFrame) -> bool:
 def changed(capacities: Capacities, changes: Sequence[Change], *, with_hosts: bool) -> Capacities:
     """`with_hosts`: GPUs come and go with their share of CPUs and memory, unless those are changed too."""
     capacities = {cluster: dict(has) for cluster, has in capacities.items()}
+    known = {name for has in capacities.values() for name in has}
     for change in changes:
+        if (model := change.resource.partition(":")[2]) and len(found := models_among(known, [model])) == 1:
+            change = replace(change, resource=found[0])
         for cluster, amount in _apportioned(capacities, change).items():
             has = capacities[cluster]
             named = {each.resource for each in changes if each.cluster in (None, cluster)}
@@ -99,7 +125,8 @@ def _resize(has: dict[str, int], resource: str, amount: int, in_step: set[str]) 
 def _apportioned(capacities: Capacities, change: Change) -> dict[str, int]:
     """Each cluster's new amount, in whole GPUs or CPUs. A total is shared out by the clusters' sizes."""
     if change.cluster is not None and change.cluster not in capacities:
-        raise no_such_cluster(change.cluster, list(capacities))
+        known = ", ".join(filter(None, capacities))
+        raise UserError(f"The trace has no cluster {change.cluster!r}. It names {known or 'none'}.")
     clusters = list(capacities) if change.cluster is None else [change.cluster]
     resource, one = change.resource, WHOLE[change.resource.partition(":")[0]]
     olds = [capacities[cluster].get(resource, 0) for cluster in clusters]
@@ -126,8 +153,3 @@ def _apportioned(capacities: Capacities, change: Change) -> dict[str, int]:
 
 def label(resource: str) -> str:
     return {"gpus": "GPUs", "cpus": "CPUs", "memory_bytes": "memory"}.get(resource, resource)
-
-
-def no_such_cluster(name: str, clusters: Sequence[str]) -> UserError:
-    known = ", ".join(filter(None, clusters))
-    return UserError(f"The trace has no cluster {name!r}. It names {known or 'none'}.")

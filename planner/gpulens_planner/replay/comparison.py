@@ -9,7 +9,6 @@ import polars as pl
 from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
 from gpulens_planner.plan.rules import Rules
-from gpulens_planner.replay.amounts import fits
 from gpulens_planner.replay.backfill import Easy, FairShare, FirstCome, ShortestBackfilledFirst
 from gpulens_planner.replay.capacity import (
     Capacities,
@@ -17,10 +16,16 @@ from gpulens_planner.replay.capacity import (
     changed,
     knows_starts,
     label,
-    no_such_cluster,
 )
 from gpulens_planner.replay.engine import Entry, Site, replay
-from gpulens_planner.replay.entries import NO_LIMIT_S, entries_of, resources_of, site_of, with_hindsight
+from gpulens_planner.replay.entries import (
+    NO_LIMIT_S,
+    entries_of,
+    resources_of,
+    site_of,
+    with_hindsight,
+    with_models,
+)
 from gpulens_planner.replay.planning import Planning
 from gpulens_planner.replay.policy import Policy, Pool
 from gpulens_planner.replay.profile import Profile
@@ -52,7 +57,6 @@ def compare(
     policies: Sequence[str],
     what_ifs: Sequence[str] = (),
     capacity: str = "",
-    cluster: str | None = None,
     rules: Rules | None = None,
 ) -> Comparison:
     """`capacity` corrects what the trace says of the cluster as it is. Only `planning` obeys `rules`."""
@@ -61,17 +65,18 @@ def compare(
     makers = POLICIES | {"planning": partial(Planning, rules=rules)}
     cases = list(dict.fromkeys([WhatIf(), *map(parse_what_if, what_ifs)]))
     corrections = parse_capacity(capacity)
-    jobs, nodes, notes = _chosen(workload, cluster)
+    jobs, nodes, notes = _chosen(workload)
     _check_asked_for(jobs, [*corrections, *(change for case in cases for change in case.changes)])
     main = _main_resource(jobs)
     now, assumed = as_it_is(jobs, nodes, corrections)
     all_capacities = [changed(now, case.changes, with_hosts=True) for case in cases]
     resources = resources_of(main, all_capacities)
+    jobs = with_models(jobs, now)
     entries = entries_of(jobs, resources, now)
     notes += [*assumed, *_assumptions(jobs, entries, policies, cases, len(now))]
     notes += _carried_along(jobs, cases, all_capacities)
     # No what-if gets jobs that the cluster as it is could not run, so that like is compared with like.
-    entries = _fitting(entries, site_of(resources, now, cases[0]), "the cluster as it is", notes)
+    entries = _fitting(entries, site_of(resources, now, cases[0]), None, notes)
     results = []
     for case, capacities in zip(cases, all_capacities, strict=True):
         site = site_of(resources, capacities, case)
@@ -83,20 +88,13 @@ def compare(
     return Comparison(results, main, recorded_s, notes)
 
 
-def _chosen(workload: Workload, cluster: str | None) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+def _chosen(workload: Workload) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
     named = pl.col("cluster").fill_null("")
     jobs, nodes = workload.jobs.with_columns(named), workload.nodes.with_columns(named)
-    if jobs["cluster"].n_unique() == nodes["cluster"].n_unique() == 1 and not nodes["cluster"][0]:
-        nodes = nodes.with_columns(cluster=pl.lit(jobs["cluster"][0]))
-    unstarted = workload.unstarted.with_columns(named)
-    if cluster is not None:
-        if cluster not in jobs["cluster"]:
-            raise no_such_cluster(cluster, jobs["cluster"].unique().sort().to_list())
-        jobs, nodes, unstarted = (rows.filter(cluster=cluster) for rows in (jobs, nodes, unstarted))
     ran = jobs.filter(pl.col("run_s") >= _SHORTEST_RUN_S)
     if ran.is_empty():
         raise UserError("No job in the trace has a run time, so there is nothing to replay.")
-    left_out = {"had not started": unstarted.height, "ran for no time": jobs.height - ran.height}
+    left_out = {"had not started": workload.unstarted.height, "ran for no time": jobs.height - ran.height}
     notes = [
         f"Left out {counted(count, 'job')} that {reason}." for reason, count in left_out.items() if count
     ]
@@ -131,6 +129,8 @@ def _assumptions(
         )
     if cut := jobs.filter(pl.col("run_s") > pl.col("time_limit_s").fill_null(NO_LIMIT_S)).height:
         yield f"Cut the run time of {counted(cut, 'job')} to the time limit."
+    if loose := int(jobs["loose"].sum()):
+        yield f"Gave GPUs of any model to {counted(loose, 'job')} whose models match several, or none, here."
     if all(entry.used == entry.job.need for entry in entries):
         if any(case.right_size for case in cases):
             yield "No job is known to have used less than it asked for, so right-size changes nothing."
@@ -164,10 +164,12 @@ def _carried_along(
         )
 
 
-def _fitting(entries: list[Entry], site: Site, case: str | None, notes: list[str]) -> list[Entry]:
-    kept = [entry for entry in entries if fits(entry.job.need, site.capacities[entry.home])]
+def _fitting(entries: list[Entry], site: Site, what_if: str | None, notes: list[str]) -> list[Entry]:
+    kept = [entry for entry in entries if site.clusters_for(entry) or site.may_burst(entry.job)]
+    where = what_if or "the cluster as it is"
     if not kept:
-        raise UserError(f"Every job is too large for {case}.")
+        raise UserError(f"Every job is too large for {where}.")
     if len(kept) < len(entries):
-        notes.append(f"Left out {counted(len(entries) - len(kept), 'job')} too large for {case}.")
+        so = ", so its waits look shorter than they would be" if what_if else ""
+        notes.append(f"Left out {counted(len(entries) - len(kept), 'job')} too large for {where}{so}.")
     return kept

@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from gpulens_planner.replay.amounts import Amounts, fits
+from gpulens_planner.replay.amounts import Amounts, fits, unpack
 from gpulens_planner.replay.policy import Job, Policy, Pool
 
 
@@ -27,6 +27,15 @@ class Site:
     routes: bool = False
     cloud_after_s: float | None = None
 
+    def clusters_for(self, entry: Entry) -> list[int]:
+        """Those that it may go to, and that are large enough."""
+        open_to = range(len(self.capacities)) if self.routes else [entry.home]
+        return [cluster for cluster in open_to if fits(entry.job.need, self.capacities[cluster])]
+
+    def may_burst(self, job: Job) -> bool:
+        """A cloud is priced by the resource that counts, so a job that needs none of it stays."""
+        return self.cloud_after_s is not None and any(unpack(self.resources[:1], job.need).values())
+
 
 @dataclass(slots=True)
 class Attempt:
@@ -40,7 +49,7 @@ class Attempt:
 
 
 def replay(entries: Sequence[Entry], site: Site, policy: Callable[[Pool], Policy]) -> list[Attempt]:
-    """Entries are in order of submission, and each fits its home cluster."""
+    """Entries are in order of submission, and each has a cluster or the cloud to go to."""
     return _Replay(entries, site, policy).run()
 
 
@@ -83,16 +92,18 @@ class _Replay:
                 self.decide()
 
     def arrive(self, entry: Entry) -> None:
-        cluster = self.route(entry) if self.site.routes else entry.home
+        if not (able := self.site.clusters_for(entry)):
+            self.start_in_cloud(entry.job)
+            return
+        cluster = self.route(entry, able) if self.site.routes else entry.home
         self.demands[cluster] += entry.job.need
         self.enqueue(cluster, entry.job)
 
-    def route(self, entry: Entry) -> int:
+    def route(self, entry: Entry, able: list[int]) -> int:
         """Home, if it can start there at once. Otherwise the cluster with the least demand for its size."""
         need = entry.job.need
         if fits(self.demands[entry.home] + need, self.pools[entry.home].capacity):
             return entry.home
-        able = (cluster for cluster, pool in enumerate(self.pools) if fits(need, pool.capacity))
         return min(able, key=lambda cluster: self.pools[cluster].share(self.demands[cluster] + need))
 
     def enqueue(self, cluster: int, job: Job) -> None:
@@ -156,11 +167,12 @@ class _Replay:
 
     def burst(self, cluster: int, job: Job) -> None:
         pool = self.pools[cluster]
-        # A cloud is priced by the resource that counts, so a job that needs none of it stays.
-        if job in pool.waiting and pool.named(job.need)[pool.resources[0]]:
+        if job in pool.waiting and self.site.may_burst(job):
             del pool.waiting[job]
             self.demands[cluster] -= job.need
             self.policies[cluster].withdrawn(job, self.now_s)
             self.changed.add(cluster)
-            end_s = self.now_s + self.entries[job].run_s
-            self.attempts.append(Attempt(job, None, self.now_s, end_s, job.need))
+            self.start_in_cloud(job)
+
+    def start_in_cloud(self, job: Job) -> None:
+        self.attempts.append(Attempt(job, None, self.now_s, self.now_s + self.entries[job].run_s, job.need))

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 
 from gpulens_core.errors import UserError
 from gpulens_planner.replay.amounts import MOST_RESOURCES, pack, unpack
-from gpulens_planner.replay.capacity import MOST, Capacities
+from gpulens_planner.replay.capacity import MOST, Capacities, models_among
 from gpulens_planner.replay.engine import Entry, Site
 from gpulens_planner.replay.learning import enough
 from gpulens_planner.replay.policy import Job
@@ -29,14 +30,12 @@ def _in_replay_units(jobs: pl.DataFrame) -> pl.DataFrame:
     def whole(name: str, amount: pl.Expr) -> pl.Expr:
         return (amount * each[name]).fill_null(0).round().clip(0, MOST).cast(pl.Int64)
 
-    models = pl.col("gpu_models")
     return jobs.with_columns(
         *(whole(name, pl.col(name)).alias(name) for name in WHOLE),
         *(
             whole(name, pl.min_horizontal(pl.col(name).fill_null(0), used[name])).alias(column)
             for name, column in _USED.items()
         ),
-        model=pl.when(models.list.len() == 1).then("gpus:" + models.list.first().str.to_lowercase()),
     )
 
 
@@ -52,8 +51,25 @@ def site_of(resources: tuple[str, ...], capacities: Capacities, what_if: WhatIf)
     return Site(resources, tuple(packed), what_if.route, what_if.cloud.after_s if what_if.cloud else None)
 
 
+def with_models(jobs: pl.DataFrame, capacities: Capacities) -> pl.DataFrame:
+    """A job is tied to a `model` of GPU if just one of its cluster's will do.
+
+    It is `loose` if that leaves it free to take a GPU that it did not ask for.
+    """
+
+    @cache
+    def tie(cluster: str, wanted: str | None) -> tuple[str, bool]:
+        models = [name for name in capacities[cluster] if ":" in name]
+        able = models_among(models, wanted.split("|")) if wanted else models
+        return (able[0], False) if wanted and len(able) == 1 else ("", len(able) < len(models))
+
+    asked = jobs.select("cluster", pl.when(pl.col("gpus") > 0).then(pl.col("gpu_models").list.join("|")))
+    ties = [tie(*row) for row in asked.iter_rows()]
+    return jobs.hstack(pl.DataFrame(ties, {"model": pl.String, "loose": pl.Boolean}, orient="row"))
+
+
 def entries_of(jobs: pl.DataFrame, resources: tuple[str, ...], capacities: Capacities) -> list[Entry]:
-    """A job is tied to a model of GPU if it names just one, and its cluster has that one."""
+    """From jobs `with_models`."""
     jobs = _in_replay_units(jobs)
     homes = {cluster: number for number, cluster in enumerate(capacities)}
     limit_s = pl.col("time_limit_s").fill_null(NO_LIMIT_S)
@@ -61,8 +77,7 @@ def entries_of(jobs: pl.DataFrame, resources: tuple[str, ...], capacities: Capac
     rows = jobs.select("cluster", "model", "submit_s", limit_s, run_s, "user", "name", "group").iter_rows()
     amounts = zip(jobs.select(*_USED).iter_rows(), jobs.select(*_USED.values()).iter_rows(), strict=True)
     entries: list[Entry] = []
-    for (cluster, model, submit, limit, run, *names), both in zip(rows, amounts, strict=True):
-        tie = model if model in capacities[cluster] else ""
+    for (cluster, tie, submit, limit, run, *names), both in zip(rows, amounts, strict=True):
         need, used = (pack(resources, dict(zip(_USED, each, strict=True)) | {tie: each[0]}) for each in both)
         entries.append(Entry(Job(len(entries), submit, need, limit, *names), homes[cluster], run, used))
     return entries

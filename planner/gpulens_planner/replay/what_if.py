@@ -56,6 +56,9 @@ def parse_what_if(text: str) -> WhatIf:
                 f"{term!r} is not a what-if. Give {', '.join(_SWITCHES)}, cloud=PRICE, cloud=PRICE@30m, "
                 f"or a capacity such as {_EXAMPLES}."
             )
+    targets = [(each.cluster, each.resource) for each in changes]
+    if len(set(targets)) < len(targets) or sum(term.lower().startswith("cloud=") for term in terms) > 1:
+        raise UserError(f"{text!r} changes one thing twice. To try both, give each as a what-if of its own.")
     right_size, exact_limits, route = (switch in map(str.lower, terms) for switch in _SWITCHES)
     return WhatIf(",".join(terms), tuple(changes), right_size, exact_limits, route, cloud)
 

@@ -28,6 +28,10 @@ def from_sacct(files: Sequence[Accounts], zone: tzinfo | None) -> Workload:
     rows = pl.DataFrame([_row(record) for file in files for record in file.records], schema=SCHEMAS["jobs"])
     rows = rows.sort("run_s", maintain_order=True).unique(["cluster", "run_id"], keep="last")
     notes = []
+    if rows["start"].count() and not rows["gpus"].sum():
+        notes.append(
+            "No job has GPUs. That takes the field AllocTRES, and gres/gpu in AccountingStorageTRES."
+        )
     if rejected := [reason for file in files for reason in file.rejected]:
         notes.append(f"Left out {counted(len(rejected), 'row')} that cannot be read, as at {rejected[0]}.")
     if zone is None and any(file.has_local_times for file in files):

@@ -19,7 +19,7 @@ _ALIASES = {
     "time_limit_s": "time_limit timelimit",
     "node_count": "num_nodes node_num",
     "cpus": "num_cpu num_cpus cpu_num",
-    "gpus": "num_gpu num_gpus gpu_num gpu",
+    "gpus": "num_gpu num_gpus gpu_num gpu gpu_count ngpus",
     "gpu_models": "gpu_model gpu_spec model",
     "partition": "queue qos",
     "group": "account namespace",
@@ -43,6 +43,8 @@ NAMES: dict[str, tuple[str, float]] = {
 MOMENTS = ("submit_s", "start", "end")
 LENGTHS = ("run_s", "wait_s", "time_limit_s")
 UNKNOWN = ("", "na", "n/a", "nan", "null", "none", "unknown", "unlimited", "-")
+# As in SWF, -1 is unknown too. But a job is nothing without these, so there it is a fault to be told of.
+ESSENTIAL = (*MOMENTS, "run_s", "gpus", "gpu_share", "cpus", "count")
 _DATE = re.compile(r"[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}")
 _LARGEST = 2.0**62
 EITHER = r"^[1-9][0-9]{0,2}[.,][0-9]{3}$"  # thousands, or three decimals

@@ -15,7 +15,10 @@ from gpulens_producers.simulator.sharing import layouts_for
 def excerpt(workload: Workload, length_s: float, gpus: int) -> tuple[tuple[Submission, ...], list[str]]:
     """From its middle job on, since a trace begins with an empty cluster; and notes on what was done."""
     resource, submit_s = main_resource(workload.jobs), workload.jobs["submit_s"]
-    from_s = max(submit_s[0], min(submit_s[len(submit_s) // 2], submit_s[-1] - length_s))
+    # Where few jobs have GPUs, the middle of them all may be days from the nearest that has.
+    playable_s = submit_s.filter(workload.jobs[resource] > 0)
+    middle_s = playable_s[len(playable_s) // 2] if len(playable_s) else 0
+    from_s = max(submit_s[0], min(middle_s, submit_s[-1] - length_s))
     jobs = workload.jobs.select(
         pl.col("submit_s") - from_s,
         "run_s",
@@ -27,7 +30,7 @@ def excerpt(workload: Workload, length_s: float, gpus: int) -> tuple[tuple[Submi
     sizes = {size for shares in layouts_for(asked, gpus) for size, _ in shares}
     if not (played := tuple(job for job in asked if job.gpus in sizes)):
         raise UserError(
-            f"No GPU job of that part of the workload fits on the {counted(gpus, 'GPU')} that faults leave. "
+            f"No GPU job of that part of the workload fits on {counted(gpus, 'healthy GPU')}. "
             "Raise --gpus or --duration."
         )
     notes = [

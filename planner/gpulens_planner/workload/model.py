@@ -63,8 +63,8 @@ class Workload:
     def of_cluster(self, name: str) -> "Workload":
         if name not in (known := self.clusters()):
             raise UserError(f"No job ran in a cluster {name!r}. The jobs name {', '.join(known) or 'none'}.")
-        nodes = self.nodes
-        if known == [name]:  # they may be from a list that names no cluster
-            nodes = nodes.with_columns(pl.col("cluster").fill_null(pl.lit(name)))
-        jobs, nodes, unstarted = (rows.filter(cluster=name) for rows in (self.jobs, nodes, self.unstarted))
-        return replace(self, jobs=jobs, nodes=nodes, unstarted=unstarted)
+        jobs, nodes, unstarted = (
+            rows.filter(cluster=name) for rows in (self.jobs, self.nodes, self.unstarted)
+        )
+        notes = tuple("Over all clusters: " * (len(known) > 1) + note for note in self.notes)
+        return replace(self, jobs=jobs, nodes=nodes, notes=notes, unstarted=unstarted)

@@ -18,7 +18,7 @@ from gpulens_core.store.layout import NoStore, Store
 from gpulens_core.text import as_text
 from gpulens_planner.workload.accounts import from_sacct, read_store
 from gpulens_planner.workload.cleaning import assemble
-from gpulens_planner.workload.model import Workload
+from gpulens_planner.workload.model import NODES, Workload
 from gpulens_planner.workload.swf import is_swf, read_swf
 from gpulens_planner.workload.table import find_header, read_cells, read_table
 from gpulens_producers.slurm.sacct_json import read_json
@@ -29,6 +29,13 @@ from gpulens_producers.slurm.sacct_text import read_text
 MAX_BYTES = 2**29  # of one file or archive, unpacked: it is held in memory, and gzip can hide any size
 _SUFFIXES = {".csv", ".tsv", ".swf"}  # of the files that count in a folder or an archive
 _HEAD_CHARS = 65_536
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet",
+    b"PAR1": "Parquet",
+    b"BZh9": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+}
 
 
 def read_workload(source: str, *more: str, zone: tzinfo | None = None) -> Workload:
@@ -125,7 +132,12 @@ def _unpacked(stream: IO[bytes]) -> bytes:
 
 
 def _decoded(data: bytes) -> str:
+    for mark, kind in _OTHER_FORMATS.items():
+        if data.startswith(mark):
+            raise UserError(f"It is {kind}. Give it as text, such as CSV, plain or gzipped.")
     text: str = webencodings.decode(data, "utf-8")[0]
+    if not text or text.isspace():
+        raise UserError("It is empty.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -154,13 +166,31 @@ def _joined(parts: Sequence[tuple[str, Workload]]) -> Workload:
     if dated and (undated := [name for name, _ in traces if name not in dated]):
         raise UserError(f"{next(iter(dated))} has dates and {undated[0]} has none: read them one at a time.")
     origin = min(dated.values(), default=None)
-    jobs, nodes = [], []
+    jobs, stated, listed = [], [NODES.to_frame()], [NODES.to_frame()]
     for name, part in parts:
         stem = PurePath(name.removesuffix(".gz")).stem if len(traces) > 1 and part.jobs.height else None
         cluster = pl.col("cluster").fill_null(pl.lit(stem, pl.String))
         later_s = part.origin.timestamp() - origin.timestamp() if origin and part.origin else 0
         both = pl.concat([part.jobs, part.unstarted.with_columns(run_s=pl.lit(None, pl.Float64))])
         jobs.append(both.with_columns(cluster, pl.col("submit_s") + later_s))
-        nodes.append(part.nodes.with_columns(cluster))
+        (stated if both.height else listed).append(part.nodes.with_columns(cluster))
     notes = [f"{name}: {note}" for name, part in parts for note in part.notes]
-    return assemble(pl.concat(jobs), pl.concat(nodes), origin, notes)
+    rows = pl.concat(jobs)
+    nodes = _placed(pl.concat(listed), rows["cluster"].unique().sort().to_list())
+    others = pl.concat(stated).join(nodes, "cluster", "anti", nulls_equal=True, maintain_order="left")
+    return assemble(rows, pl.concat([others, nodes]), origin, notes)
+
+
+def _placed(nodes: pl.DataFrame, clusters: Sequence[str | None]) -> pl.DataFrame:
+    """A list of nodes, in the jobs' clusters. Either side may leave its only cluster unnamed."""
+    named = nodes["cluster"]
+    if len(clusters) > 1 and named.has_nulls():
+        raise UserError(
+            f"The jobs ran in {len(clusters)} clusters, such as {clusters[-1]}, so each of the nodes beside "
+            "them needs one, in a column `cluster`."
+        )
+    if len(clusters) != 1:
+        return nodes
+    if clusters[0] is None and named.n_unique() == 1:
+        return nodes.with_columns(cluster=pl.lit(None, pl.String))
+    return nodes.with_columns(pl.col("cluster").fill_null(pl.lit(clusters[0], pl.String)))

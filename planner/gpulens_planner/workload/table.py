@@ -55,6 +55,8 @@ def read_table(text: str, header: Header, zone: tzinfo | None) -> Workload:
     if not (of_nodes or has_times) or not {"gpus", "cpus"} & found.keys():
         raise UserError(f"It needs {_NEEDS}. Of its columns, these are known: {', '.join(found.values())}.")
     rows, notes = read_cells(text, header, zone or UTC)
+    if "gpus" not in found and (unknown := [name for name in header.names if "gpu" in name]):
+        notes.append(f"Counted no GPUs. If the column {unknown[0][:40]!r} holds them, name it `gpus`.")
     if of_nodes:
         nodes = kinds_of_node(rows.with_columns(gpu_model=pl.col("gpu_models").list.first()))
         return Workload(JOB.to_frame(), nodes, notes=tuple(notes))
@@ -143,6 +145,8 @@ def _values(cells: pl.DataFrame, header: Header, zone: tzinfo) -> tuple[pl.DataF
             value = value.ceil()
         values[name] = value
         unread = value.is_null() & ~text.str.to_lowercase().is_in(columns.UNKNOWN)
+        if name not in columns.ESSENTIAL:
+            unread &= ~text.str.contains(r"^-1([.,]0+)?$")
         if unread.any():
             example = text.filter(unread)[0][:40]
             reason = f"{alias} is not {wanted}, but {example!r}"

@@ -38,7 +38,7 @@ def _work_on(gpus: int) -> str:
 
 
 def _most_at_once(submissions: Sequence[Submission]) -> dict[int, int]:
-    changes = defaultdict(list)
+    changes = defaultdict[int, list[tuple[float, int]]](list)
     for job in submissions:
         changes[job.gpus] += [(job.submit_s, 1), (job.submit_s + max(job.run_s, 1), -1)]
     return {size: max(accumulate(step for _, step in sorted(each))) for size, each in changes.items()}
