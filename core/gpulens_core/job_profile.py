@@ -11,7 +11,7 @@ from gpulens_core.text import duration, size
 Run = Mapping[str, Any]
 
 _BOTTLENECKS = {
-    "gpu": "its GPUs were busy most of the time, and nothing else held them back for long.",
+    "gpu": "its GPUs were busy most of the time, and seldom waited for storage, CPUs, memory or the network.",
     "io": "its GPUs waited for storage. Try a local copy of the data, or larger files.",
     "cpu": "its GPUs waited for CPUs. Ask for more, or move preprocessing off the CPU.",
     "memory": "its GPUs waited while the host was short of memory. Ask for more, or run fewer loaders.",
