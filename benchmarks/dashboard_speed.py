@@ -38,7 +38,7 @@ from gpulens_core.store.read import read
 GOAL_S, GOAL_MIB = 2.0, 1024
 DAYS = 10
 NOISE = 1.1  # two runs of the same thing differ by about this much
-CHART, TABLE = ".stVegaLiteChart", ".gl-table td"
+CHART, TABLE = ".gl-plot img", ".gl-table td"
 BROWSER_FLAGS = [
     "--disable-background-networking",
     "--disable-gpu",  # or it emulates one, on the cores that the server needs
@@ -47,11 +47,10 @@ BROWSER_FLAGS = [
 DRAWN = """([title, sign]) => {
   const page = document.querySelector(`.st-key-page-${title.replaceAll(" ", "-")}`);
   if (document.querySelector(".gl-alarm")?.textContent.includes("This page failed")) throw "The page failed";
-  const DATA = ".role-mark path, canvas.marks";  // Streamlit paints a chart of many rows on a canvas
   return document.querySelector('.stApp[data-test-script-state="notRunning"]')
     && page?.querySelector(sign)
     && !page.querySelector('[data-testid="stSkeleton"], [data-stale="true"]')
-    && [...page.querySelectorAll(".stVegaLiteChart")].every((chart) => chart.querySelector(DATA))
+    && [...page.querySelectorAll(".gl-plot img")].every((marks) => marks.complete && marks.naturalWidth)
     && performance.now();
 }"""
 FOLLOW = """(address) => {

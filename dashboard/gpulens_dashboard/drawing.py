@@ -1,19 +1,18 @@
-"""One palette, and one way to draw Vega-Lite in either theme and in any time zone."""
+"""One palette, for either theme, and times as charts show them in any zone."""
 
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import polars as pl
 
-Spec = dict[str, Any]
+Spec = dict[str, Any]  # of Vega-Lite
+Span = tuple[datetime, datetime]
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, on white and on black alike.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = PALETTE = (
     "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#8a8f98",
 )  # fmt: skip
-SEQUENTIAL = "viridis"
 
 _MINUTE_S, _HOUR_S, _DAY_S = 60, 3600, 86_400
 _TICK_STEPS_S = (
@@ -33,30 +32,8 @@ def time_text(zone: tzinfo, column: str = "ts") -> pl.Expr:
     return pl.col(column).dt.convert_time_zone(str(zone)).dt.strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
-def time_axis(span: tuple[datetime, datetime], zone: tzinfo, field: str = "ts", most_ticks: int = 8) -> Spec:
-    """The `x` of a chart whose `field` is in epoch milliseconds.
-
-    Vega knows only UTC and the browser's zone, so the ticks are placed and named here.
-    """
-    ticks = dict(_ticks(span, zone, most_ticks))
-    places, labels = json.dumps(list(ticks)), json.dumps(list(ticks.values()))
-    return {
-        "field": field,
-        "type": "temporal",
-        "title": None,
-        # Vega-Lite wraps a plain number in `datetime()`, which gives no valid date in Streamlit's renderer.
-        "scale": {"type": "utc", "domain": [{"expr": str(milliseconds(moment))} for moment in span]},
-        "axis": {
-            "values": {"expr": places},
-            "labelExpr": f"{labels}[indexof({places}, time(datum.value))]",
-            "grid": False,
-            "ticks": True,
-            "labelPadding": 2,
-        },
-    }
-
-
-def _ticks(span: tuple[datetime, datetime], zone: tzinfo, most: int) -> Iterator[tuple[int, str]]:
+def ticks(span: Span, zone: tzinfo, most: int) -> Iterator[tuple[int, str]]:
+    """Round times of the zone, in epoch milliseconds, with their labels."""
     length_s = (span[1] - span[0]).total_seconds()
     step_s = next((s for s in _TICK_STEPS_S if length_s / s <= most), (length_s // most // _DAY_S) * _DAY_S)
     first = span[0].astimezone(zone)

@@ -17,6 +17,34 @@ if (!window.gpulensReady) {
     go(address, "pushState");
   });
 
+  // A chart lists its boxes as [left, right, top, bottom, hint], in thousandths of its size.
+  const [hint, outline] = ["gl-hint", "gl-pointed"].map((className) =>
+    document.body.appendChild(Object.assign(document.createElement("div"), { className, hidden: true })),
+  );
+  const point = ({ target, clientX, clientY }) => {
+    const plot = target.closest?.(".gl-plot");
+    hint.hidden = outline.hidden = true;
+    if (!plot) return;
+    const area = plot.getBoundingClientRect();
+    const [across, down] = [area.width / 1000, area.height / 1000];
+    const [x, y] = [(clientX - area.x) / across, (clientY - area.y) / down];
+    plot.boxes ??= JSON.parse(plot.dataset.hints);
+    const within = (px) =>
+      plot.boxes.findLast(([left, right, top, bottom]) =>
+        Math.max((left - x) * across, (x - right) * across, (top - y) * down, (y - bottom) * down) <= px);
+    const box = within(0) ?? within(3);
+    if (!box) return;
+    const [left, right, top, bottom, words] = box;
+    hint.textContent = words;
+    hint.hidden = outline.hidden = false;
+    outline.style.cssText = `left:${area.x + left * across}px; width:${(right - left) * across}px;
+      top:${area.y + top * down}px; height:${(bottom - top) * down}px`;
+    const beside = (at, size, room) => Math.max(0, at + size + 24 < room ? at + 12 : at - size - 12);
+    hint.style.translate = `${beside(clientX, hint.offsetWidth, innerWidth)}px
+      ${beside(clientY, hint.offsetHeight, innerHeight)}px`;
+  };
+  for (const event of ["pointermove", "pointerdown", "scroll"]) document.addEventListener(event, point, true);
+
   // Signing in ends at the front page, but the reader came for an alert's link.
   const wanted = sessionStorage.getItem("gpulens-wanted");
   sessionStorage.removeItem("gpulens-wanted");

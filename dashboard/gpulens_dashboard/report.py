@@ -4,20 +4,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
-import vl_convert
 
 from gpulens_core.findings import KINDS, clock, place, some_of, tally, worst_first
 from gpulens_dashboard import markup
-from gpulens_dashboard.charts import NO_CHARTS, caption, chart_spec
+from gpulens_dashboard.charts import NO_CHARTS, caption, line_chart
 from gpulens_dashboard.panels import OVERVIEW
 from gpulens_dashboard.runbooks import runbook_html
 from gpulens_dashboard.series import Figure, draw, finding_figure, overlapping_nodes
 
-# Each chart takes about a tenth of a second to draw.
+# Each finding's charts read the log again, and add to the file.
 MOST_CHARTED_FINDINGS = 20
 MOST_OVERVIEWS = 8
 
-_LAYOUT = {"width": 900, "config": {"view": {"stroke": None}, "axis": {"gridColor": "#eee"}}}
 _STYLE = """
 body { max-width: 900px; margin: 2em auto; padding: 0 1em; font: 15px/1.5 system-ui, sans-serif; }
 h1 { font-size: 1.3em; overflow-wrap: anywhere; }
@@ -25,7 +23,7 @@ h2 { margin-top: 1.6em; font-size: 1.2em; }
 section { margin: 1em 0; padding-top: 1em; border-top: 1px solid #ddd; }
 section > * { margin-bottom: 0.8em !important; }
 li { font-size: 0.93em; white-space: pre-wrap; overflow-wrap: anywhere; }
-svg { display: block; max-width: 100%; height: auto; break-inside: avoid; }
+figure { break-inside: avoid; print-color-adjust: exact; }
 """
 
 
@@ -94,5 +92,5 @@ def _overviews(features: pl.LazyFrame) -> Iterator[str]:
 def _charts(figure: Figure | None) -> str:
     if figure is None:
         return markup.aside(NO_CHARTS)
-    specs = (chart_spec(chart, figure, hover=False) | _LAYOUT for chart in figure.charts)
-    return markup.aside(caption(figure)) + "".join(map(vl_convert.vegalite_to_svg, specs))
+    charts = (line_chart(chart, figure, hover=False) for chart in figure.charts)
+    return markup.aside(caption(figure)) + "".join(charts)

@@ -6,9 +6,9 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core.text import duration
-from gpulens_dashboard import history, markup, ranks, ui
-from gpulens_dashboard.charts import NO_CHARTS, caption, chart_spec
-from gpulens_dashboard.heat import happenings_spec, heat_spec
+from gpulens_dashboard import history, markup, plot, ranks, ui
+from gpulens_dashboard.charts import NO_CHARTS, caption, line_chart
+from gpulens_dashboard.heat import happenings_chart, heat_chart
 from gpulens_dashboard.history import History
 from gpulens_dashboard.listing import node_address
 from gpulens_dashboard.series import Figure, Span, draw
@@ -16,19 +16,14 @@ from gpulens_dashboard.view import View
 
 _GUTTER_PX = 130
 _MOST_LISTED = 8
-# Marks the step that a tooltip tells of. A selection in Vega would do it too, but slows every chart.
-_HOVER = '<style>.stVegaLiteChart .mark-rect path[opacity="0"]:hover { opacity: 0.4; }</style>'
 
 
-def show_figure(figure: Figure | None, zone: tzinfo, key: str, gutter_px: int = 44) -> None:
+def show_figure(figure: Figure | None, zone: tzinfo, gutter_px: int = plot.GUTTER_PX) -> None:
     if figure is None:
         ui.html(markup.aside(NO_CHARTS))
         return
-    with st.container(gap="xsmall"):
-        ui.html(markup.aside(caption(figure, zone)), _HOVER)
-        for chart in figure.charts:
-            spec = chart_spec(chart, figure, zone, hover=True, gutter_px=gutter_px)
-            ui.chart(spec, spec["title"]["text"], f"{key}-{chart.panel.title}")
+    charts = (line_chart(chart, figure, zone, hover=True, gutter_px=gutter_px) for chart in figure.charts)
+    ui.html(markup.aside(caption(figure, zone)), *charts)
 
 
 def show_history(
@@ -41,7 +36,7 @@ def show_history(
     if column and hours[column].count():
         ui.html(markup.aside("The whole period, by the hour. This lags by up to three hours."))
         whole = (max(since, hours.select(pl.min("ts")).item()), until)
-        _heat_map(view, hours, ranks.ranks(hours), column, whole, "hours")
+        _heat_map(view, hours, ranks.ranks(hours), column, whole)
     if past.part != past.span:
         earlier = view.link(**page, since=since, until=past.part[0])
         words = f"In detail, the last {duration((until - past.part[0]).total_seconds())} of the period."
@@ -53,15 +48,13 @@ def show_history(
     # The axis keeps the period's end, so that a silence up to now shows.
     figure = figure._replace(span=(figure.span[0], max(figure.span[1], until)))
     if column and rows[column].count():
-        _heat_map(view, rows, gpus, column, figure.span, "windows")
+        _heat_map(view, rows, gpus, column, figure.span)
         if gpus.height > 1:
             ui.html(_ranks_table(view, rows["cluster"][0], ranks.oddest_first(gpus, column), figure.span))
     ui.html(markup.section("GPU, host, storage and network"))
     if (bars := history.happenings(findings, events, figure.span)).height:
-        ui.chart(
-            happenings_spec(bars, figure.span, view.zone, _GUTTER_PX), "Findings and events", "happenings"
-        )
-    show_figure(figure, view.zone, "layers", _GUTTER_PX)
+        ui.html(happenings_chart(bars, figure.span, view.zone, _GUTTER_PX))
+    show_figure(figure, view.zone, _GUTTER_PX)
 
 
 def _chosen_measure(past: History, gpus: pl.DataFrame, key: str) -> str | None:
@@ -77,13 +70,12 @@ def _chosen_measure(past: History, gpus: pl.DataFrame, key: str) -> str | None:
         )
 
 
-def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span, key: str) -> None:
-    spec = heat_spec(ranks.cells(rows, gpus, column), ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
-    ui.chart(spec, f"{spec['title']['text']} of each GPU over time", f"heat-{key}")
+def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span) -> None:
+    chart = heat_chart(ranks.cells(rows, gpus, column), ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
     words = f"A blank means no {'load, or no ' * (column == 'loaded_clock_mhz')}reading."
     if gpus.height > ranks.MOST_ROWS:
         words += f" Of {gpus.height:,} GPUs, the furthest from the median have rows, oddest first."
-    ui.html(markup.aside(words))
+    ui.html(chart, markup.aside(words))
 
 
 def _ranks_table(view: View, cluster: str, gpus: pl.DataFrame, span: Span) -> str:

@@ -1,5 +1,7 @@
 """What pages draw with. Streamlit's own labels and alerts read Markdown, so names go through here."""
 
+import re
+from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +11,18 @@ import streamlit as st
 from gpulens_dashboard.drawing import PALETTE, Spec
 from gpulens_dashboard.spreadsheet import safe_csv
 
+_SVG = re.compile(r"<svg .*?</svg>")
+
 
 def html(*pieces: str) -> None:
-    """Pieces made by `markup`."""
+    """Pieces made by `markup` and `plot`."""
     if body := "".join(pieces):
-        st.html(body)
+        st.html(_SVG.sub(_as_image, body))
+
+
+def _as_image(svg: re.Match[str]) -> str:
+    """Streamlit strips SVG from a page."""
+    return f'<img alt="" src="data:image/svg+xml;base64,{b64encode(svg[0].encode()).decode()}">'
 
 
 def set_query(**changes: str | list[str] | None) -> None:
@@ -37,10 +46,10 @@ def bound(name: str, value: object, write: Callable[[Any], None] | None = None) 
     return {"key": key, "on_change": changed, "label_visibility": "collapsed"}
 
 
-def chart(spec: Spec, alt: str, key: str | None = None) -> None:
-    """Text and grid lines take the theme's colours. A `key` keeps it in place across a refresh."""
+def chart(spec: Spec, alt: str) -> None:
+    """Slow to load, so only for what a button asks for. Text and grid lines take the theme's colours."""
     config = {"range": {"category": list(PALETTE)}, "mark": {"color": PALETTE[0]}} | spec.get("config", {})
-    st.vega_lite_chart(spec=spec | {"config": config}, width="stretch", alt=alt, key=key)
+    st.vega_lite_chart(spec=spec | {"config": config}, width="stretch", alt=alt)
 
 
 def download_csv(rows: pl.DataFrame, name: str, label: str = "Download CSV") -> None:

@@ -3,11 +3,11 @@
 import csv
 import io
 
-import polars as pl
 import pytest
 
 from gpulens_dashboard import ui
 from gpulens_dashboard.efficiency.page import MOST_GROUPS
+from gpulens_dashboard.plot import Plot
 from gpulens_dashboard.spreadsheet import safe_csv
 from support.job_history import HOUR, jobs_of, node, run, waiting, watched
 from support.pages import html_of, links_of, open_page, text_of
@@ -29,7 +29,7 @@ def busy(store):
 def handed(monkeypatch):
     """The charts and the downloads of the last page, by name."""
     things = {}
-    monkeypatch.setattr(ui, "chart", lambda spec, alt, key: things.update({key: spec["data"]["values"]}))
+    monkeypatch.setattr(Plot, "html", lambda _, title, legend, boxes: things.update({title: boxes}) or "")
     monkeypatch.setattr(ui, "download_csv", lambda rows, name, label: things.update({name: rows}))
     return things
 
@@ -57,11 +57,15 @@ def test_the_controls_and_the_filters_change_the_rows(busy):
 def test_the_charts_stack_up_to_the_gpus_held_and_give_their_power(busy, handed):
     open_page(busy, page="efficiency")
     gpus, power = (
-        pl.DataFrame(handed[name]).filter(pl.col("amount") > 0) for name in ("gpus-False", "power-False")
+        {
+            (box.hint.split()[-3], round(box.bottom, 3), round(box.top, 3))
+            for box in boxes
+            if box.top > box.bottom
+        }
+        for boxes in (handed["GPUs held, on average"], handed["Their mean power, kW"])
     )
-    bands = gpus.select("part", pl.col("low", "high").round(3)).unique().sort("low")
-    assert bands.rows() == [("used", 0, 3), ("lost", 3, 4.5), ("idle", 4.5, 5), ("unmeasured", 5, 8)]
-    assert set(power["high"].round(3)) == {2.5}
+    assert gpus == {("Used:", 0, 3), ("Lost:", 3, 4.5), ("Idle:", 4.5, 5), ("Unmeasured:", 5, 8)}
+    assert power == {("Energy:", 0, 2.5)}
     assert handed["trend"]["allocated_gpu_h"].sum() == pytest.approx(16, abs=1e-3)
 
 

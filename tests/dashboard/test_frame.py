@@ -2,8 +2,6 @@
 
 import csv
 import io
-import json
-import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from urllib.parse import parse_qs
@@ -18,8 +16,8 @@ from gpulens_core.findings import KINDS, SEVERITIES
 from gpulens_core.settings import Settings
 from gpulens_dashboard import runbook_page
 from gpulens_dashboard.access import Access
-from gpulens_dashboard.drawing import time_axis
 from gpulens_dashboard.filters import Filters
+from gpulens_dashboard.plot import time_axis
 from gpulens_dashboard.spreadsheet import safe_csv
 from gpulens_dashboard.view import View
 from support.pages import html_of, links_of, open_page, text_of
@@ -143,9 +141,8 @@ def test_an_open_dashboard_warns_on_the_page(store):
 
 
 def ticks(since, length, zone):
-    axis = time_axis((since, since + length), ZoneInfo(zone))["axis"]
-    places = (datetime.fromtimestamp(ms / 1000, UTC) for ms in json.loads(axis["values"]["expr"]))
-    return list(zip(places, json.loads(re.match(r"\[.*?\]", axis["labelExpr"])[0]), strict=True))
+    labels = time_axis((since, since + length), ZoneInfo(zone)).labels
+    return [(datetime.fromtimestamp(ms / 1000, UTC), label) for ms, label in labels.items()]
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin", "Asia/Kathmandu"])

@@ -1,6 +1,5 @@
 """The pages of an incident, a node and a job, with real alerting behind the first."""
 
-import json
 import os
 import sys
 import time
@@ -18,12 +17,12 @@ from gpulens_core.tables import SCHEMAS, conform
 from gpulens_dashboard.incident import alerting
 from gpulens_dashboard.view import View
 from support.alerting import EPOCH, Inbox, Process, live, publish, settings_of
-from support.pages import READER, html_of, links_of, open_page, text_of
+from support.pages import READER, charts_of, html_of, links_of, open_page, text_of
 from support.results import HOSTILE, at, commit, features, finding, table
 
 
 def chart_titles(app):
-    return [json.loads(chart.proto.spec)["title"]["text"] for chart in app.get("vega_lite_chart")]
+    return list(charts_of(app))
 
 
 @pytest.fixture
@@ -55,17 +54,12 @@ def test_an_incident_leads_to_the_job_that_it_harmed(demo_store):
     assert f"sim-node{first_rank}".startswith(f"{hot['node']}, GPU {hot['gpu']} ")
 
 
-def test_every_chart_is_sent_with_its_points_and_keeps_its_legend_out_of_the_plot(store):
+def test_every_chart_is_sent_with_its_marks_and_their_values(store):
     commit(store, features=features([0, 10, 20], power_w=300.0, utilization_pct=90.0))
-    heat_map, *lines = (
-        chart.proto for chart in open_page(store, page="node", node="n1").get("vega_lite_chart")
-    )
-    assert heat_map.data.data
-    assert lines
-    for chart in lines:
-        sent = {each.name: pl.read_ipc_stream(each.data.data).height for each in chart.datasets}
-        assert sent[json.loads(chart.spec)["data"]["name"]] >= 3
-    assert all('"title": " "' not in chart.spec for chart in (heat_map, *lines))
+    charts = charts_of(open_page(store, page="node", node="n1", tz="Asia/Tokyo"))
+    assert all("<path" in chart.svg and len(chart.hints) == 3 for chart in charts.values())
+    assert charts["Power (W)"].hints[1][-1].endswith("21:00:10 JST\nMean: 300")
+    assert charts["Utilization (%, mean)"].hints[0][-1].endswith("JST\nMean: 90.0 % (90.0 to 90.0)")
 
 
 def test_a_link_finds_a_run_that_ended_long_ago(store):

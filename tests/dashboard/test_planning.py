@@ -49,8 +49,9 @@ def test_the_shape_is_of_the_chosen_cluster(busy):
 
 def test_demand_is_drawn_over_the_time_that_it_covers():
     periods = [Period(86_400.0 * day, 1, 1) for day in (30, 31, 32)]
-    spec = shape.demand_spec(Demand(None, 1, 1, 1, 1, 1, periods), "GPU", None)
-    assert [row["ts"] for row in spec["data"]["values"]] == [30, 31, 32, 33]
+    chart = shape.demand_chart(Demand(None, 1, 1, 1, 1, 1, periods), "GPU", None)
+    assert '[[0,333.3,0,1000,"Day 30.00' in chart
+    assert '[666.7,1000,0,1000,"Day 32.00' in chart
 
 
 def test_comparisons_take_only_the_latest_jobs(busy, monkeypatch):

@@ -1,7 +1,10 @@
 """The dashboard's pages, run in this process with no browser."""
 
+import json
 import re
+from base64 import b64decode
 from html import unescape
+from typing import NamedTuple
 
 from streamlit.testing.v1 import AppTest
 
@@ -28,16 +31,33 @@ def open_page(store, viewer=OPERATOR, **query):
     return app
 
 
+def _as_sent(app):
+    return "\n".join(element.proto.body for element in app.get("html"))
+
+
 def html_of(app):
-    """Fails if the page did."""
-    html = "\n".join(element.proto.body for element in app.get("html"))
+    """Without styles and charts' marks. Fails if the page did."""
+    html = _as_sent(app)
     assert not app.exception, app.exception
     assert "This page failed" not in html, html
-    return re.sub(r"<style>.*?</style>", "", html, flags=re.S)
+    return re.sub(
+        r'<style>.*?</style>|<img alt="" src="data:image/svg\+xml;base64,[\w+/=]*">', "", html, flags=re.S
+    )
 
 
 def text_of(app):
     return " ".join(unescape(re.sub(r"<[^>]*>", " ", html_of(app))).split())
+
+
+class Drawn(NamedTuple):
+    svg: str
+    hints: list  # each is left, right, top, bottom and words
+
+
+def charts_of(app):
+    """By title."""
+    found = re.findall(r"<figcaption><b>(.*?)</b>.*?data-hints='(.*?)'.*?base64,(.*?)\"", _as_sent(app))
+    return {unescape(title): Drawn(b64decode(svg).decode(), json.loads(hints)) for title, hints, svg in found}
 
 
 def links_of(app):

@@ -44,7 +44,7 @@ def show(view: View) -> None:
         note = f"{view.clock(period.since)} to {view.clock(period.until)}"
         heading = markup.section(f"GPU-hours{' (simulated)' * simulated}", note)
         ui.html(heading, markup.tiles(_tiles(wording.as_measured(total))), hours.bar(total))
-        over_time = _trend(view, accounts.only(pl.col("simulated") == simulated), steps, f"{simulated}")
+        over_time = _trend(view, accounts.only(pl.col("simulated") == simulated), steps)
         trends.append(over_time.select(pl.lit(simulated).alias("simulated"), pl.all()))
         _tables(view, wording.records(groups.filter(simulated=simulated)), total, by)
     _fragmentation(fragmentation)
@@ -129,16 +129,16 @@ def _tiles(total: wording.Row) -> list[Tile]:
     ]
 
 
-def _trend(view: View, accounts: Accounts, steps: pl.DataFrame, key: str) -> pl.DataFrame:
+def _trend(view: View, accounts: Accounts, steps: pl.DataFrame) -> pl.DataFrame:
     rows = trend(accounts, steps)
     if accounts.entries.height:
         has_energy = rows["energy_kwh"].count() > 0
         left, *right = st.columns([1.6, 1] if has_energy else 1, gap="large")
         with left:
-            ui.chart(gpus_chart(rows, view.zone), "GPUs held over time, by what came of it", f"gpus-{key}")
+            ui.html(gpus_chart(rows, view.zone))
         for column in right:
             with column:
-                ui.chart(power_chart(rows, view.zone), "Power over time", f"power-{key}")
+                ui.html(power_chart(rows, view.zone))
         ui.html(
             markup.aside("A run's totals are spread evenly over its time, and a loss over its finding's.")
         )

@@ -59,7 +59,7 @@ def _incident(view: View, finding: Finding) -> None:
             ui.html(
                 markup.alarm("The charts show how it began. A node's or a job's page has the time since.")
             )
-        show_figure(figure, view.zone, "evidence")
+        show_figure(figure, view.zone)
         if finding["kind"] in KINDS:
             with st.expander("Runbook"):
                 ui.html(runbook_html(finding["kind"], view.runbook_link))

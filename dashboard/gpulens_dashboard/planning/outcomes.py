@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from gpulens_dashboard.drawing import PALETTE, Spec
-from gpulens_dashboard.planning.shape import LEGEND, UNITS
+from gpulens_dashboard.planning.shape import UNITS
 from gpulens_planner.pack.trial import OBSTACLES, Packing
 from gpulens_planner.replay.comparison import POLICIES, Comparison
 
 _BAR_PX = 18
+_LEGEND = {"orient": "top", "title": None, "labelLimit": 0, "symbolOpacity": 1, "offset": 4}
 
 
 def replay_table(found: Comparison) -> pl.DataFrame:
@@ -44,7 +45,7 @@ def replay_spec(table: pl.DataFrame, figure: str) -> Spec:
             "y": {"field": "What if", "sort": None, "axis": {"title": None, "labelLimit": 160}},
             "yOffset": {"field": "Policy", "sort": policies},
             "x": {"field": figure, "type": "quantitative", "format": ",.4~r", "axis": {"tickCount": 5}},
-            "color": {"field": "Policy", "scale": {"domain": policies, "range": colours}, "legend": LEGEND},
+            "color": {"field": "Policy", "scale": {"domain": policies, "range": colours}, "legend": _LEGEND},
         },
     }
 
@@ -74,6 +75,6 @@ def packing_spec(results: Sequence[Packing]) -> Spec:
         "encoding": {
             "y": {"field": "Policy", "sort": None, "axis": {"title": None}},
             "x": {"field": "% of GPUs", "type": "quantitative", "axis": {"title": title, "tickCount": 6}},
-            "color": {"field": "Why", "sort": None, "legend": LEGEND | {"columns": 3}},
+            "color": {"field": "Why", "sort": None, "legend": _LEGEND | {"columns": 3}},
         },
     }

@@ -161,10 +161,10 @@ def _show_shape(found: Study) -> None:
     if about.demand:
         with left:
             ui.html(markup.section("Demand", "if no job had to wait"))
-            ui.chart(shape.demand_spec(about.demand, unit, found.first_start), f"{unit}s needed over time")
+            ui.html(shape.demand_chart(about.demand, unit, found.first_start))
     with right:
         ui.html(markup.section("Arrivals", zone))
-        ui.chart(shape.arrivals_spec(about), "Jobs submitted by hour and weekday")
+        ui.html(shape.arrivals_chart(about))
     bands = [
         (f"{unit}s a job", about.sizes, shape.size_range),
         ("Run time", about.run_times, shape.time_range),
@@ -174,7 +174,7 @@ def _show_shape(found: Study) -> None:
         with column:
             ui.html(markup.section(title) if rows else markup.section(title, "The jobs do not say."))
             if rows:
-                ui.chart(shape.bands_spec(shape.band_shares(rows, unit, spell)), f"Jobs by: {title}")
+                ui.html(shape.bands_chart(shape.band_shares(rows, unit, spell)))
 
 
 def _ask_choices(about: Description) -> tuple[Choices, bool]:

@@ -1,4 +1,4 @@
-"""A workload's shape, as tiles and Vega-Lite specs."""
+"""A workload's shape, as tiles and charts."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
@@ -7,14 +7,14 @@ from itertools import pairwise
 import polars as pl
 
 from gpulens_core.text import duration
-from gpulens_dashboard import drawing
-from gpulens_dashboard.drawing import Spec
+from gpulens_dashboard import drawing, plot
 from gpulens_dashboard.markup import Tile
+from gpulens_dashboard.plot import Axis, Box, Plot
 from gpulens_planner.workload.demand import Demand
 from gpulens_planner.workload.description import Band, Description, run_edge
 
 UNITS = {"gpus": "GPU", "cpus": "CPU"}
-LEGEND = {"orient": "top", "title": None, "labelLimit": 0, "symbolOpacity": 1, "offset": 4}
+_HEIGHT_PX = 210
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _DAY_S = 86_400
 _MOST_HEADROOM = 5  # a line further above the peak would flatten the chart
@@ -37,81 +37,71 @@ def tiles(found: Description) -> list[Tile]:
     return items
 
 
-def demand_spec(demand: Demand, unit: str, start: datetime | None) -> Spec:
-    """On the calendar if there is one, and otherwise in days."""
-    rows = pl.DataFrame(demand.over_time)
-    first, second, *_, last = demand.over_time
-    end_s = last.start_s + second.start_s - first.start_s
-    rows = pl.concat([rows, rows.tail(1).with_columns(start_s=end_s)])  # the last step's end
-    if start and start.tzinfo:
-        since, until = (start.astimezone(UTC) + timedelta(seconds=at) for at in (first.start_s, end_s))
-        x = drawing.time_axis((since, until), start.tzinfo)
-        rows = rows.with_columns(ts=drawing.milliseconds(start) + 1000 * pl.col("start_s"))
-        when = [f"{datetime.fromtimestamp(ms / 1000, start.tzinfo):%Y-%m-%d %H:%M %Z}" for ms in rows["ts"]]
-    else:
-        title = "days since the first job"
-        x = {"field": "ts", "type": "quantitative", "title": title, "scale": {"nice": False, "zero": False}}
-        rows = rows.with_columns(ts=pl.col("start_s") / _DAY_S)
-        when = [f"day {day:,.2f}" for day in rows["ts"]]
-    colours = {"Peak": drawing.SKY, "Mean": drawing.GREEN, "Enough for 95% of the time": drawing.PINK}
+def demand_chart(demand: Demand, unit: str, start: datetime | None) -> str:
+    first, second, *_, last = steps = demand.over_time
+    edges_s = [*(step.start_s for step in steps), last.start_s + second.start_s - first.start_s]
+    x, edges, names = _calendar(edges_s, start) if start and start.tzinfo else _days(edges_s)
+    levels = {"Enough for 95% of the time": (demand.p95, drawing.PINK)}
     if demand.installed and demand.installed <= _MOST_HEADROOM * demand.peak:
-        colours["Installed"] = drawing.ORANGE
-    scale = {"domain": list(colours), "range": list(colours.values())}
-    y = {"type": "quantitative", "title": f"{unit}s"}
-    tooltip = [{"field": "when"}, *({"field": name, "format": ",.1f"} for name in ("mean", "peak"))]
-
-    legend = LEGEND | {"symbolType": "stroke", "symbolStrokeWidth": 3, "symbolSize": 200}
-
-    def curve(name: str, **mark: object) -> Spec:
-        colour = {"datum": name, "scale": scale, "legend": legend}
-        encoding = {"x": x, "y": y | {"field": name.lower()}, "color": colour, "tooltip": tooltip}
-        return {"mark": mark | {"interpolate": "step-after"}, "encoding": encoding}
-
-    levels = [
-        {"name": name, "level": at}
-        for name, at in zip([*colours][2:], (demand.p95, demand.installed), strict=False)
+        levels["Installed"] = (demand.installed, drawing.ORANGE)
+    highest = max(demand.peak, *(level for level, _ in levels.values()))
+    area = Plot(x, plot.value_axis(0, highest * 1.02, 6), _HEIGHT_PX)
+    spans = list(zip(steps, pairwise(edges), strict=True))
+    peaks = [(edge, step.peak) for step, ends in spans for edge in ends]
+    marks = [
+        area.area([(x.start, 0), *peaks, (x.end, 0)], drawing.SKY, 0.35),
+        area.line([(edge, step.mean) for step, ends in spans for edge in ends], drawing.GREEN),
+        *(area.line([(x.start, at), (x.end, at)], colour, 2, dashed=True) for at, colour in levels.values()),
     ]
-    rules = {
-        "data": {"values": levels},
-        "mark": {"type": "rule", "strokeDash": [6, 3], "strokeWidth": 2, "tooltip": True},
-        "encoding": {"y": y | {"field": "level"}, "color": {"field": "name", "legend": legend}},
+    told = "".join(f"\n{name}: {level:,.0f}" for name, (level, _) in levels.items())
+    strips = [
+        Box(*ends, area.y.start, 0, f"{name}\nMean: {step.mean:,.1f}\nPeak: {step.peak:,.1f}{told}")
+        for (step, ends), name in zip(spans, names, strict=False)
+    ]
+    colours = {"Peak": drawing.SKY, "Mean": drawing.GREEN} | {
+        name: colour for name, (_, colour) in levels.items()
     }
-    return {
-        "height": 280,
-        "data": {"values": rows.with_columns(when=pl.Series(when)).to_dicts()},
-        "layer": [
-            curve("Peak", type="area", opacity=0.35),
-            curve("Mean", type="line", strokeWidth=1.5),
-            rules,
-        ],
-    }
+    note = "" if start and start.tzinfo else "days since the first job"
+    return area.html(f"{unit}s", plot.key(colours), "".join(marks), strips, note)
 
 
-def arrivals_spec(found: Description) -> Spec:
+def _calendar(edges_s: list[float], start: datetime) -> tuple[Axis, Sequence[float], list[str]]:
+    """An axis, with each edge's value on it and its name."""
+    zone = start.tzinfo or UTC
+    moments = [start.astimezone(UTC) + timedelta(seconds=edge) for edge in edges_s]
+    names = [f"{moment.astimezone(zone):%Y-%m-%d %H:%M %Z}" for moment in moments]
+    return plot.time_axis((moments[0], moments[-1]), zone), [*map(drawing.milliseconds, moments)], names
+
+
+def _days(edges_s: list[float]) -> tuple[Axis, Sequence[float], list[str]]:
+    """Likewise, for a trace with no dates."""
+    first, *_, last = days = [edge / _DAY_S for edge in edges_s]
+    labels = {day: f"{day:,g}" for day in plot.round_numbers(first, last, 8) if first <= day <= last}
+    return Axis(first, last, labels), days, [f"Day {day:,.2f}" for day in days]
+
+
+def arrivals_chart(found: Description) -> str:
     """Hours that the trace does not cover stay blank."""
     days = _WEEKDAYS if found.start else [f"Day {day}" for day in range(1, 8)]
-    rows = [
-        {"day": days[each.weekday], "hour": each.hour, "jobs an hour": each.jobs_per_hour}
+    rates = {
+        (each.weekday, each.hour): each.jobs_per_hour
         for each in found.arrivals
         if each.jobs_per_hour is not None
-    ]
-    hours = {"scale": {"domain": [*range(24)]}, "axis": {"values": [*range(0, 24, 3)], "labelAngle": 0}}
-    rate = {"field": "jobs an hour", "type": "quantitative"}
-    return {
-        "height": 280,
-        "data": {"values": rows},
-        "mark": {"type": "rect", "tooltip": True},
-        "encoding": {
-            "x": {"field": "hour", "type": "ordinal", "title": "hour of the day"} | hours,
-            "y": {
-                "field": "day",
-                "type": "ordinal",
-                "scale": {"domain": list(days)},
-                "axis": {"title": None},
-            },
-            "color": rate | {"scale": {"scheme": drawing.SEQUENTIAL, "zero": True}},
-        },
     }
+    most = max(rates.values(), default=0)
+    boxes = [
+        Box(
+            hour,
+            hour + 1,
+            day,
+            day + 1,
+            f"{days[day]} {hour:02}:00\n{rate:,.2f} jobs an hour",
+            plot.shade(rate, 0, most),
+        )
+        for (day, hour), rate in rates.items()
+    ]
+    area = Plot(Axis(0, 24, {hour: str(hour) for hour in range(0, 24, 3)}), plot.row_axis(days), _HEIGHT_PX)
+    return area.html("Jobs an hour", plot.ramp(0, most), boxes=boxes, note="hour of the day")
 
 
 def size_range(above: float, up_to: float) -> str:
@@ -139,17 +129,16 @@ def band_shares(bands: Sequence[Band], unit: str, spell: Callable[[float, float]
     return shares.unpivot(index="band", variable_name="of", value_name="share").fill_nan(None).drop_nulls()
 
 
-def bands_spec(shares: pl.DataFrame) -> Spec:
-    share = {"field": "share", "type": "quantitative", "title": "share"}
-    return {
-        "height": 300,
-        "data": {"values": shares.to_dicts()},
-        "mark": "bar",
-        "encoding": {
-            "y": {"field": "band", "sort": None, "title": None},
-            "yOffset": {"field": "of", "sort": None},
-            "x": share | {"axis": {"format": ".0%", "tickCount": 4, "title": "share of all"}},
-            "color": {"field": "of", "sort": None, "legend": LEGEND},
-            "tooltip": [{"field": "band"}, {"field": "of"}, share | {"format": ".1%"}],
-        },
-    }
+def bands_chart(shares: pl.DataFrame) -> str:
+    bands, kinds = (list(dict.fromkeys(shares[name])) for name in ("band", "of"))
+    colours = dict(zip(kinds, drawing.PALETTE, strict=False))
+    boxes = []
+    for band, kind, share in shares.select("band", "of", "share").iter_rows():
+        top = bands.index(band) + 0.1 + 0.8 * kinds.index(kind) / len(kinds)
+        boxes.append(
+            Box(0, share, top, top + 0.8 / len(kinds), f"{band}\n{kind}: {share:.1%}", colours[kind])
+        )
+    ticks = plot.round_numbers(0, max(shares["share"], default=1), 5, 0.01)
+    x = Axis(0, ticks[-1], {tick: f"{tick:.0%}" for tick in ticks})
+    area = Plot(x, plot.row_axis(bands or [""]), _HEIGHT_PX, gutter_px=110)
+    return area.html("Share of all", plot.key(colours, "gl-swatch"), boxes=boxes)

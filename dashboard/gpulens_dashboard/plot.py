@@ -1,0 +1,170 @@
+"""A chart as markup: SVG marks that stretch with the page, under HTML labels that take the theme's colours.
+
+A chart library would cost the browser two seconds a page. frame.js shows the hints.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import tzinfo
+from itertools import groupby
+from typing import NamedTuple
+
+from gpulens_dashboard import drawing, markup
+from gpulens_dashboard.drawing import Span
+
+SIZE = 1000  # of the plot, both ways, in the units of its marks
+GUTTER_PX = 44
+_VIRIDIS = ("440154", "472d7b", "3b528b", "2c728e", "21918c", "28ae80", "5ec962", "addc30", "fde725")
+_SHADES = 64
+
+Point = tuple[float, float]
+
+
+class Axis(NamedTuple):
+    """`start` is the value at the left or at the top."""
+
+    start: float
+    end: float
+    labels: Mapping[float, str]
+
+    def place(self, value: float) -> float:
+        share = (value - self.start) / (self.end - self.start)
+        return 0 if share <= 0 else SIZE if share >= 1 else round(SIZE * share, 1)
+
+
+class Box(NamedTuple):
+    """In the axes' values. `hint` is shown under the pointer. With no `colour`, that is all it does."""
+
+    left: float
+    right: float
+    top: float
+    bottom: float
+    hint: str = ""
+    colour: str = ""
+
+
+class Plot(NamedTuple):
+    """Plots with one `gutter_px`, the room on their left, have their x axes in line."""
+
+    x: Axis
+    y: Axis
+    height_px: int
+    gutter_px: int = GUTTER_PX
+
+    def line(self, points: Iterable[Point], colour: str, width: float = 1.5, *, dashed: bool = False) -> str:
+        """A single point makes a dot."""
+        return (
+            f'<path d="M{self._path(points)}h0" fill="none" stroke="{colour}" stroke-width="{width}" '
+            f'stroke-linecap="round" stroke-linejoin="round" vector-effect="non-scaling-stroke"'
+            + ' stroke-dasharray="4 5"' * dashed
+            + "/>"
+        )
+
+    def area(self, outline: Iterable[Point], colour: str, opacity: float) -> str:
+        return f'<path d="M{self._path(outline)}z" fill="{colour}" opacity="{opacity}"/>'
+
+    def html(
+        self, title: str, legend: str, marks: str = "", boxes: Sequence[Box] = (), note: str = ""
+    ) -> str:
+        """Later boxes lie on top. `note` names the x axis."""
+        x, y = self.x.place, self.y.place
+        placed = [Box(x(b.left), x(b.right), y(b.top), y(b.bottom), b.hint, b.colour) for b in boxes]
+        hints = json.dumps([box[:5] for box in placed if box.hint], separators=(",", ":"))
+        # Streamlit drops an attribute that looks like markup, even escaped.
+        hints = hints.translate({ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&'"})
+        return (
+            f'<figure class="gl-chart" style="--gutter:{self.gutter_px}px">'
+            f"<figcaption><b>{markup.text(title)}</b>{legend}</figcaption>"
+            f"""<div class="gl-plot" style="height:{self.height_px}px" data-hints='{hints}'>"""
+            f"{_labels(self.y, 'gl-y', 'top')}{_labels(self.x, 'gl-x', 'left')}"
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {SIZE} {SIZE}" preserveAspectRatio="none">'
+            f"{_filled(placed)}{marks}</svg></div>{markup.aside(note) if note else ''}</figure>"
+        )
+
+    def _path(self, points: Iterable[Point]) -> str:
+        # A line along an edge would lose half of its width.
+        edge = SIZE / self.height_px
+        return " ".join(
+            f"{self.x.place(x):g},{min(max(self.y.place(y), edge), SIZE - edge):.0f}" for x, y in points
+        )
+
+
+def _labels(axis: Axis, style: str, side: str) -> str:
+    return "".join(
+        f'<div class="{style}" style="{side}:{axis.place(value) / SIZE:.2%}">'
+        f"<span><bdi>{markup.text(label)}</bdi></span></div>"
+        for value, label in axis.labels.items()
+    )
+
+
+def _filled(boxes: Iterable[Box]) -> str:
+    """Neighbours of one colour share a path."""
+    paths = (
+        (colour, "".join(f"M{b.left:g},{b.top:g}H{b.right:g}V{b.bottom:g}H{b.left:g}z" for b in alike))
+        for colour, alike in groupby((box for box in boxes if box.colour), lambda box: box.colour)
+    )
+    return "".join(f'<path d="{d}" fill="{colour}" shape-rendering="crispEdges"/>' for colour, d in paths)
+
+
+def time_axis(span: Span, zone: tzinfo, most_ticks: int = 8) -> Axis:
+    """In epoch milliseconds."""
+    first, last = map(drawing.milliseconds, span)
+    return Axis(first, max(last, first + 1), dict(drawing.ticks(span, zone, most_ticks)))
+
+
+def value_axis(low: float, high: float, most_steps: int = 4, least_step: float = 0) -> Axis:
+    """Upwards, between round numbers."""
+    ticks = round_numbers(low, high, most_steps, least_step)
+    return Axis(ticks[-1], ticks[0], {tick: _short(tick, ticks[-1]) for tick in ticks})
+
+
+def row_axis(names: Sequence[str]) -> Axis:
+    """The nth row lies between n and n + 1."""
+    return Axis(0, len(names), {row + 0.5: name for row, name in enumerate(names)})
+
+
+def round_numbers(low: float, high: float, most_steps: int, least_step: float = 0) -> list[float]:
+    """Evenly spaced, from at most `low` to at least `high`."""
+    high = high if high > low else low + 1
+    rough = max((high - low) / most_steps, least_step)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    return [count * step for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
+
+
+def _short(value: float, highest: float) -> str:
+    if highest < 10_000 or not value:
+        return f"{value:,g}"
+    power = min(int(math.log10(highest)) // 3, 4)
+    return f"{value / 1000**power:g}{' kMGT'[power]}"
+
+
+def key(colours: Mapping[str, str], style: str = "gl-stroke") -> str:
+    """A legend. Its `style` is gl-stroke or gl-swatch."""
+    return "".join(
+        f'<span><i class="{style}" style="background:{colour}"></i>{markup.text(label)}</span>'
+        for label, colour in colours.items()
+    )
+
+
+def ramp(low: float, high: float) -> str:
+    """The legend of `shade`."""
+    colours = ",".join(f"#{stop}" for stop in _VIRIDIS)
+    first, last = (f"{end:,.0f}" if end >= 100 else f"{end:.3g}" for end in (low, high))
+    bar = f'<i class="gl-ramp" style="background:linear-gradient(90deg,{colours})"></i>'
+    return f"<span>{first}{bar}{last}</span>"
+
+
+def shade(value: float, low: float, high: float) -> str:
+    share = (value - low) / (high - low) if high > low else 0
+    return _RAMP[round(min(max(share, 0), 1) * (_SHADES - 1))]
+
+
+def _blend(share: float) -> str:
+    at = share * (len(_VIRIDIS) - 1)
+    below, above = (bytes.fromhex(_VIRIDIS[stop]) for stop in (math.floor(at), math.ceil(at)))
+    return "#" + bytes(round(a + (b - a) * (at % 1)) for a, b in zip(below, above, strict=True)).hex()
+
+
+_RAMP = [_blend(step / (_SHADES - 1)) for step in range(_SHADES)]
