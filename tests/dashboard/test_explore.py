@@ -1,6 +1,7 @@
 """The Explore page, and that the code which it shows gives the rows which it shows."""
 
 import ast
+from urllib.parse import parse_qsl
 
 import polars as pl
 import pytest
@@ -11,11 +12,11 @@ from polars.testing import assert_frame_equal
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard.explore import page
-from gpulens_dashboard.explore.answer import answer, file
+from gpulens_dashboard.explore.answer import answer, download, file
 from gpulens_dashboard.explore.code import _block, duckdb_code, polars_code
 from gpulens_dashboard.explore.pick import Pick, quoted
 from gpulens_dashboard.filters import Filters
-from support.pages import html_of, open_page, text_of
+from support.pages import html_of, links_of, open_page, text_of
 from support.results import HOSTILE, at, commit, features, finding, table
 
 ODD = ["o'brien", 'a"b\\', '"""\n); raise SystemExit #', "{x} $1 ? %s", "名前\u2028\r\0", HOSTILE]
@@ -85,6 +86,16 @@ def test_the_code_runs_for_a_table_with_no_files(filled, name):
     assert agreed_rows(filled, Pick.parse(name, "", SPAN, Filters(user="ada"))).is_empty()
 
 
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [("cgroup_samples", "cgroup"), ("features", "gpu_uuid"), ("events", "detail"), ("gpu_hourly", "run_id")],
+)
+def test_rows_of_one_time_and_place_come_in_one_order(store, name, column):
+    rows = [{"ts": at(0), "cluster": "lab", "node": "n1", column: value} for value in "cadb"]
+    commit(store, **{name: table(name, rows)})
+    assert agreed_rows(store, Pick.parse(name, column, SPAN, Filters()))[column].to_list() == list("abcd")
+
+
 def test_the_code_runs_on_s3(seaweed, s3_proxy):
     store = fill(Store.create(seaweed.location()))
     assert agreed_rows(store, Pick.parse("features", "", SPAN, Filters(user=ODD[0]))).height == 2
@@ -120,6 +131,39 @@ def test_the_choice_lives_in_the_address(filled):
     app.selectbox("explore-table").set_value("events").run()
     assert (app.query_params["table"], "columns" in app.query_params) == ("events", False)
     assert "features has no column 'watts'" in text_of(open_page(filled, **PERIOD, columns="ts, watts"))
+
+
+def test_an_empty_result_says_why_and_leads_to_rows(filled):
+    app = open_page(filled, **PERIOD, table="topology")
+    assert "no rows of topology. It has features, findings, jobs." in text_of(app)
+    app = open_page(filled, page="explore", since="2026-04-01", until="2026-04-02", columns="ts")
+    assert "Try its last day, 2026-03-02" in text_of(app)
+    assert "14 rows" in text_of(open_page(filled, **dict(parse_qsl(links_of(app)[-1][1:]))))
+
+
+@pytest.mark.parametrize("name", ["jobs", "findings"])
+def test_a_store_with_no_measurements_opens_on_what_it_has(store, name):
+    commit(
+        store, **{name: table(name, [finding("one") if name == "findings" else {"id": "a", "start": at(0)}])}
+    )
+    app = open_page(store, page="explore")
+    assert "1 row" in text_of(app)
+    app.multiselect("explore-columns").set_value(["id"]).run()
+    assert app.query_params["table"] == name  # so that the address holds when measurements come
+
+
+def test_the_preview_does_not_mislead(filled, monkeypatch):
+    monkeypatch.setattr(page, "ask", lambda store, sql: answer(str(store.root), sql))
+    sql = "SELECT 7734733123.4::DOUBLE, [1, NULL, 3], TIMESTAMPTZ '2026-03-01 00:00:00Z'"
+    words = text_of(open_page(filled, **PERIOD, sql=sql, tz="Asia/Kolkata"))
+    assert "7734733123 1, NULL, 3 2026-03-01 05:30:00 Times above are in Asia/Kolkata. Downloads" in words
+
+
+def test_a_small_download_holds_the_very_rows_that_were_shown(filled):
+    sql = "SELECT random() FROM range(3)"
+    shown = answer(str(filled.root), sql)
+    assert_frame_equal(pl.read_parquet(download(filled, sql, shown, "parquet")), shown.preview)
+    assert answer(str(filled.root), "FROM range(200_000)").kept is None
 
 
 def test_too_many_rows_are_not_offered(filled, monkeypatch):

@@ -100,7 +100,10 @@ def test_reading_works(filled, sql, expected):
 
 
 def test_neither_a_name_nor_a_heading_is_a_formula(filled):
-    data = download(filled, 'SELECT job AS "=1+1", [job] AS jobs, -1 AS n FROM features', "csv")
+    sql = 'SELECT job AS "=1+1", [job] AS jobs, -1 AS n FROM features'
+    shown = answer(str(filled.root), sql)
+    data = download(filled, sql, shown._replace(kept=None), "csv")
+    assert data == download(filled, sql, shown, "csv")
     head, row, _ = csv.reader(io.StringIO(data.decode("utf-8-sig")))
     assert (head[0], row[0][:5], row[1][:5], row[2]) == ("'=1+1", "'=cmd", "'=cmd", "-1")
 
@@ -109,6 +112,7 @@ def test_neither_a_name_nor_a_heading_is_a_formula(filled):
     ("sql", "words"),
     [
         ("SELEC 1", "Parser Error"),
+        ("SELECT 'é',\n'éé' FROM WHERE", "line 2, column 11"),
         ("SELECT powr_w FROM features", "power_w"),
         ("FROM feature", "The tables are"),
         ("-- nothing", "Only one SELECT"),

@@ -25,6 +25,7 @@ MAX_COLUMNS = 500
 TOO_LARGE = (
     f"A download holds up to {MAX_VALUES:,} values and {size(MAX_BYTES)}. Add a WHERE, a GROUP BY or a LIMIT."
 )
+_KEPT_BYTES = 2**20
 _MAX_ERROR_CHARS = 2000
 _BATCH_ROWS = 2048
 
@@ -38,20 +39,24 @@ class Answer(NamedTuple):
     preview: pl.DataFrame
     rows: int
     is_whole: bool  # else `rows` is as far as the limit let it read
+    kept: pl.DataFrame | None  # all the rows, if they are few
 
 
 def ask(store: Store, sql: str) -> Answer:
     return confined(partial(answer, str(store.root), sql), LIMITS)
 
 
-def download(store: Store, sql: str, ending: str) -> bytes:
-    """It asks again, since keeping every visitor's result would fill the dashboard's memory."""
+def download(store: Store, sql: str, shown: Answer, ending: str) -> bytes:
+    """A large result is asked for again, since keeping every visitor's would fill the dashboard's memory."""
+    if shown.kept is not None:
+        return as_file(shown.kept, ending)
     return confined(partial(file, str(store.root), sql, ending), LIMITS)
 
 
 def answer(location: str, sql: str) -> Answer:
     tables, rows, is_whole = _run(location, sql)
-    return Answer(tables, preview(rows), rows.height, is_whole)
+    kept = rows if is_whole and rows.estimated_size() <= _KEPT_BYTES else None
+    return Answer(tables, preview(rows), rows.height, is_whole, kept)
 
 
 def file(location: str, sql: str, ending: str) -> bytes:

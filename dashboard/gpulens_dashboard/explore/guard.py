@@ -67,10 +67,18 @@ def _parsed(connection: duckdb.DuckDBPyConnection, sql: str) -> Node:
     except RecursionError:
         raise UserError("The query is nested too deeply.") from None
     if tree["error"] and tree["error_type"] == "parser":
-        raise UserError(f"Parser Error: {tree['error_message']}")
+        raise UserError(f"Parser Error: {tree['error_message']}{_place(sql, tree.get('position'))}")
     if tree["error"] or len(tree["statements"]) != 1:
         raise UserError(_ONLY_SELECT)
     return tree
+
+
+def _place(sql: str, position: str | None) -> str:
+    """DuckDB counts bytes."""
+    if position is None:
+        return ""
+    lines = sql.encode()[: int(position)].decode(errors="ignore").split("\n")
+    return f" (line {len(lines)}, column {len(lines[-1]) + 1})"
 
 
 def _nodes(tree: Node) -> Iterator[Node]:

@@ -1,7 +1,7 @@
 """The Explore page. The address holds the choice: `table` and `columns`, or `sql`."""
 
 from collections.abc import Callable
-from datetime import tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import partial
 
 import polars as pl
@@ -9,7 +9,7 @@ import streamlit as st
 
 from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
-from gpulens_core.store.read import reading
+from gpulens_core.store.read import day_of, reading
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.explore.answer import LIMITS, TOO_LARGE, Answer, ask, download
@@ -32,7 +32,9 @@ _STYLE = """
 def show(view: View) -> None:
     st.html(f"<style>{_STYLE}</style>")
     query = st.query_params
-    pick = Pick.parse(query.get("table") or "features", query.get("columns", ""), view.span, view.filters)
+    columns = query.get("columns", "")
+    table = query.get("table") or ("features" if columns else _first_table(view))
+    pick = Pick.parse(table, columns, view.span, view.filters)
     st.session_state["explore-mode"] = _SQL if query.get("sql") else _PICK
 
     def switch() -> None:
@@ -54,6 +56,13 @@ def show(view: View) -> None:
             _show_pick(view, pick)
 
 
+def _first_table(view: View) -> str:
+    """A store may hold only a scheduler's history, or only a kernel log."""
+    if view.fresh.newest:
+        return "features"
+    return "jobs" if view.store.files("jobs") else "findings"
+
+
 def _choose(pick: Pick) -> None:
     state, known = st.session_state, SCHEMAS[pick.table].names()
     state["explore-table"], state["explore-columns"] = pick.table, list(pick.columns)
@@ -66,7 +75,7 @@ def _choose(pick: Pick) -> None:
     def columns_changed() -> None:
         chosen = state["explore-columns"]
         if chosen != list(pick.columns):
-            ui.set_query(columns="*" if len(chosen) == len(known) else ",".join(chosen))
+            ui.set_query(table=pick.table, columns="*" if len(chosen) == len(known) else ",".join(chosen))
 
     with st.container(horizontal=True):
         st.selectbox("Table", list(SCHEMAS), key="explore-table", on_change=table_changed, width=180)
@@ -80,6 +89,8 @@ def _show_pick(view: View, pick: Pick) -> None:
     result = pick.result(rows) if fits else rows.select(pick.columns)  # a sort would read all of them
     if unused := pick.unused_filters():
         ui.html(markup.aside(f"The filter on {' and '.join(unused)} does not apply to {pick.table}."))
+    if not count:
+        ui.html(*_why_empty(view, pick.table))
     shown = preview(result.head(PREVIEW_ROWS).collect(engine="streaming"))
     most = f"A download holds up to {MAX_VALUES // len(pick.columns):,} rows of these columns."
     files = (
@@ -93,6 +104,21 @@ def _show_pick(view: View, pick: Pick) -> None:
         Polars=polars_code(root, pick, has_files=has_files),
         DuckDB=duckdb_code(root, pick.sql(), {pick.table: has_files}),
     )
+
+
+def _why_empty(view: View, table: str) -> list[str]:
+    if not (files := view.store.files(table)):
+        filled = ", ".join(name for name in SCHEMAS if view.store.files(name))
+        return [markup.aside(f"This store has no rows of {table}. It has {filled}.")]
+    pieces = [markup.aside(f"No row of {table} is in this period and passes the filters.")]
+    if day := max(filter(None, map(day_of, files)), default=None):
+        since = datetime.combine(day, time(), UTC)
+        until = since + timedelta(days=1)
+        if since < view.span[0] or view.span[1] < until:
+            columns = st.query_params.get("columns")
+            address = view.link("explore", table=table, columns=columns, since=since, until=until)
+            pieces.append(markup.link(f"Try its last day, {day}", address))
+    return pieces
 
 
 def _show_sql(view: View, sql: str) -> None:
@@ -120,7 +146,7 @@ def _show_sql(view: View, sql: str) -> None:
     if isinstance(outcome, str):
         st.code(outcome, language=None, wrap_lines=True)
         return
-    files = partial(download, view.store, sql) if outcome.is_whole else TOO_LARGE
+    files = partial(download, view.store, sql, outcome) if outcome.is_whole else TOO_LARGE
     _show_rows(view, "query", outcome.rows, outcome.preview, files, "" if outcome.is_whole else "At least ")
     _show_code(DuckDB=duckdb_code(view.store.root, sql, outcome.tables))
 
@@ -159,17 +185,23 @@ def _show_rows(
     if isinstance(files, str):
         ui.html(markup.alarm(files))
     ui.html(_table(shown, view.zone))
+    if view.filters.tz not in (None, "UTC") and shown.select(pl.selectors.datetime(time_zone="*")).width:
+        ui.html(markup.aside(f"Times above are in {view.filters.tz}. Downloads and code give them in UTC."))
 
 
 def _table(rows: pl.DataFrame, zone: tzinfo) -> str:
-    """Other pages round to three digits, which is too few here."""
     floats = {place: column for place, column in enumerate(rows, 1) if column.dtype.is_float()}
     rows = rows.with_columns(
-        pl.Series(column.name, [None if value is None else f"{value:.7g}" for value in column], pl.String)
+        pl.Series(column.name, [None if value is None else _digits(value) for value in column], pl.String)
         for column in floats.values()
     )
     right = "".join(f".gl-rows tr > :nth-child({place}) {{ text-align: right; }}" for place in floats)
     return f'<div class="gl-rows">{markup.table(rows, zone=zone)}</div><style>{right}</style>'
+
+
+def _digits(value: float) -> str:
+    """Other pages round to three, which is too few here. Bytes and joules need no exponent."""
+    return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.7g}"
 
 
 def _show_code(**programs: str) -> None:

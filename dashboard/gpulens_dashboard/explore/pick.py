@@ -27,6 +27,8 @@ _USUAL_COLUMNS = {
     "findings": "start end kind severity cluster node gpu job user lost_gpu_seconds summary",
     "jobs": "start end cluster job_id job user state gpus wait_s run_s utilization_pct bottleneck",
 }
+# Enough to tell any two rows apart, since Polars and DuckDB break ties differently.
+_ORDER = ("ts", "cluster", "node", "gpu", "gpu_uuid", "cgroup", "run_id", "kind", "code", "detail")
 
 
 class Condition(NamedTuple):
@@ -61,7 +63,7 @@ class Pick:
     def order(self) -> list[str]:
         if self.table in REVISED_TABLES:
             return ["start", "id"]
-        return [name for name in ("ts", "cluster", "node", "gpu") if name in SCHEMAS[self.table]]
+        return [name for name in _ORDER if name in SCHEMAS[self.table]]
 
     def conditions(self) -> list[Condition]:
         named = (

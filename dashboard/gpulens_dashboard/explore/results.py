@@ -20,7 +20,8 @@ def preview(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _shortened(column: pl.Series) -> pl.Series:
     if isinstance(column.dtype, pl.List):
-        column = column.list.head(_PREVIEW_CHARS).cast(pl.List(pl.String)).list.join(", ")
+        column = column.list.head(_PREVIEW_CHARS).cast(pl.List(pl.String))
+        column = column.list.eval(pl.element().fill_null("NULL")).list.join(", ")
     if column.dtype == pl.Datetime and column.dtype.time_zone is None:  # type: ignore[attr-defined]
         return column.dt.to_string("%F %T")  # not to be moved into the reader's zone
     if column.dtype != pl.String:
