@@ -27,11 +27,11 @@ RENAMED = {"pretrain-moe": f"job {MARKUP}", "user05": f"user {MARKUP}", "sim-nod
 RENAMED |= {"sft-qwen-7b": FORMULA}
 SECRET = "hunter2-hunter2-hunter2"
 # Where each chart shades the incident. They are read at one moment, since a refresh may redraw them.
-SHADES = """() => {
-    const charts = [...document.querySelectorAll(".stVegaLiteChart")];
-    const shades = charts.map(chart => chart.querySelector(".mark-rect path"));
-    return shades.length && shades.every(Boolean) && shades.map(s => s.getBoundingClientRect().toJSON());
-}"""
+SHADES = """() => [...document.querySelectorAll(".gl-plot img")].map(marks => {
+    const {x, width, height} = marks.getBoundingClientRect();
+    const svg = new DOMParser().parseFromString(atob(marks.src.split(",")[1]), "image/svg+xml");
+    return {x, width, height, outline: svg.querySelector('[fill="#d55e00"]').getAttribute("d")};
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +70,10 @@ def shows_names_as_text(page, title, *, named=True):
     expect(page.locator('img[src="x"], a[href="x"], strong:text-is("bold"), .katex')).to_have_count(0)
 
 
-def draws(page, mark):
-    """A chart that cannot read its data still draws its axes."""
-    expect(page.locator(f".stVegaLiteChart .role-mark.mark-{mark} path[d]").first).to_be_attached()
+def draws(page):
+    """A chart whose marks the browser cannot read still has its axes."""
+    expect(page.locator(".gl-plot img").first).to_be_visible()
+    page.wait_for_function("[...document.querySelectorAll('.gl-plot img')].every(img => img.naturalWidth)")
 
 
 def menu(page, title):
@@ -88,24 +89,26 @@ def test_a_reader_goes_from_the_fleet_to_a_cause_and_names_stay_text_on_every_pa
     shows_names_as_text(page, "Incident")
     expect(page.locator(".gl-verdict")).to_contain_text("17:43:20 IST")
     expect(page.locator(".gl-figures")).to_contain_text("°C")
-    charts = page.get_by_test_id("stVegaLiteChart")
+    charts = page.locator(".gl-chart")
     expect(charts).to_contain_text(["Temperature (°C)", "Power (W)"])
     expect(charts).to_contain_text(["17:50", "17:50"])
-    draws(page, "line")
-    shades = page.wait_for_function(SHADES).json_value()
+    draws(page)
+    shades = page.evaluate(SHADES)
     assert min(shade["height"] for shade in shades) > 60
-    assert len({(round(shade["x"]), round(shade["width"])) for shade in shades}) == 1
+    assert len({(round(shade["x"]), round(shade["width"]), shade["outline"]) for shade in shades}) == 1
+    page.locator(".gl-plot").first.hover()
+    expect(page.locator(".gl-hint")).to_contain_text("IST Core: ")
 
     page.get_by_role("link", name=RENAMED["pretrain-moe"]).first.click()
     shows_names_as_text(page, "Job")
-    draws(page, "line")
+    draws(page)
     page.get_by_role("link", name=RENAMED["sim-node06"], exact=True).first.click()
     shows_names_as_text(page, "Node")
 
     for title in ("Incidents", "Nodes", "Jobs", "Efficiency"):
         menu(page, title)
         shows_names_as_text(page, title)
-    draws(page, "rect")
+    draws(page)
     page.go_back()
     settle(page, "Jobs")
     expect(page).to_have_url(f"{url}?page=job&cluster=demo&tz=Asia/Kolkata")
@@ -150,7 +153,7 @@ def test_a_real_log_is_uploaded_and_diagnosed(page, url, corpus, demo):
     page.locator("input[type=file]").set_input_files(file)
     expect(page.locator(".gl-verdict")).to_contain_text("Thermal throttling on **bold** [link](x)")
     shows_names_as_text(page, "Analyze a log", named=False)
-    draws(page, "line")
+    draws(page)
     assert read(demo, "findings").height == before
 
 

@@ -12,10 +12,11 @@ from gpulens.cli import app as command
 from gpulens_core.errors import UserError
 from gpulens_core.settings import Settings, load_settings
 from gpulens_dashboard.upload import outcome as outcomes
+from gpulens_dashboard.upload import page
 from gpulens_dashboard.upload.outcome import Log, diagnose, file_names, outcome
 from gpulens_pipeline.analyze.flags import Flags
 from support.logs import HEADER, XID_79, smi_rows, text
-from support.pages import READER, html_of, open_page, text_of
+from support.pages import READER, charts_of, html_of, open_page, text_of
 
 HOT = text(HEADER, *smi_rows(200, hot_from_s=60), "not a sample").encode()
 NAME = "<img src=x onerror=alert(1)> **b** [x](y).csv"
@@ -48,12 +49,21 @@ def test_the_page_shows_findings_and_leaves_nothing(here, monkeypatch):
     assert f"Thermal throttling on {NAME.removesuffix('.csv')}, GPU 1" in text_of(app)
     assert "Rejected lines" in text_of(app)
     assert "<img" not in html_of(app)
-    assert app.get("vega_lite_chart")
+    assert charts_of(app)
     assert not list(here.iterdir())
 
     app.text_input("timezone").set_value("Mars").run()
     assert "--timezone takes a name" in app.code[0].value
     assert "Thermal" not in text_of(app)
+
+
+@pytest.mark.parametrize(("content", "flag_helps"), [(b"", False), (b"a,b\n1,2\n", True)])
+def test_an_error_points_to_the_options_only_if_they_can_help(here, monkeypatch, content, flag_helps):
+    monkeypatch.setattr(page, "diagnose", outcome)  # saves a process
+    app = open_page(Settings(store=str(here / "no-store")), page="analyze")
+    app.file_uploader[0].set_value([("log.csv", content, "text/csv")]).run()
+    assert "Nothing was analyzed" in text_of(app)
+    assert ("under Options" in text_of(app)) == flag_helps
 
 
 def test_a_read_only_dashboard_takes_no_file(store):

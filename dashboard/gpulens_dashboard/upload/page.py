@@ -1,5 +1,6 @@
 """The page that analyzes a log. A file's name goes only through `markup` or into a block of code."""
 
+import re
 from typing import Any
 
 import streamlit as st
@@ -34,7 +35,8 @@ def show(view: View) -> None:
         return
     outcome = _kept_outcome(view, files, flags)
     if isinstance(outcome, str):
-        ui.html(markup.alarm("These files were not analyzed. Options has a field for each flag."))
+        hint = " Flags go under Options, above." if re.search(r"(^|\s)--[a-z]", outcome) else ""
+        ui.html(markup.alarm(f"Nothing was analyzed.{hint}"))
         st.code("\n".join(map(printable, outcome.splitlines())), language=None, wrap_lines=True)
     else:
         _show_outcome(view, outcome)
@@ -94,7 +96,7 @@ def _show_outcome(view: View, outcome: Outcome) -> None:
             ui.html(markup.verdict(finding, "#runbook-{}".format, view.zone), markup.evidence(finding))
             if figure:
                 with st.expander("Charts", expanded=rank < _OPEN_CHARTS):
-                    show_figure(figure, view.zone, f"upload-{rank}")
+                    show_figure(figure, view.zone)
     if outcome.finding_count > len(outcome.findings):
         ui.html(markup.aside(f"These are the worst {len(outcome.findings)}. The JSON has them all."))
     for title, lines in outcome.sections.items():
