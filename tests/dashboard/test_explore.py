@@ -1,6 +1,8 @@
 """The Explore page, and that the code which it shows gives the rows which it shows."""
 
 import ast
+import re
+from html import unescape
 from urllib.parse import parse_qsl
 
 import polars as pl
@@ -53,6 +55,10 @@ def run(code):
     names = {}
     exec(code, names)
     return pl.DataFrame(names["rows"])
+
+
+def programs_of(app):
+    return [unescape(program) for program in re.findall(r"<code>(.*?)</code>", html_of(app))]
 
 
 def agreed_rows(store, pick):
@@ -125,12 +131,18 @@ def test_the_choice_lives_in_the_address(filled):
     assert "2 rows" in text_of(app)
     assert "The filter on severity does not apply to features" in text_of(app)
     assert "<img" not in html_of(app)
-    assert run(app.code[0].value).height == run(app.code[1].value).height == 2
+    assert [run(program).height for program in programs_of(app)] == [2, 2]
     app.multiselect("explore-columns").set_value(["power_w", "ts"]).run()
     assert app.query_params["columns"] == "power_w,ts"
     app.selectbox("explore-table").set_value("events").run()
     assert (app.query_params["table"], "columns" in app.query_params) == ("events", False)
     assert "features has no column 'watts'" in text_of(open_page(filled, **PERIOD, columns="ts, watts"))
+
+
+@pytest.mark.parametrize("user", ODD[1:5], ids=range(4))
+def test_the_code_survives_being_shown(filled, user):
+    app = open_page(filled, **PERIOD, user=user)
+    assert [run(program)["user"].to_list() for program in programs_of(app)] == [[user, user]] * 2
 
 
 def test_an_empty_result_says_why_and_leads_to_rows(filled):

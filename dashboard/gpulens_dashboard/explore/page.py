@@ -25,6 +25,8 @@ _STYLE = """
 .gl-rows .gl-table { max-height: 24rem; overflow: auto; }
 .gl-rows td { white-space: nowrap; }
 .gl-rows th { position: sticky; top: 0; background: Canvas; }
+.gl-program { padding: 1rem; border-radius: 0.5rem; background: #8881; }
+.gl-program code { font-size: 0.85rem; white-space: pre-wrap; overflow-wrap: anywhere; user-select: all; }
 .st-key-explore-sql textarea { font-family: monospace; }
 """
 
@@ -205,6 +207,9 @@ def _digits(value: float) -> str:
 
 
 def _show_code(**programs: str) -> None:
-    ui.html(markup.section("The same rows in Python", "with no gpulens installed, and no limit"))
+    """Not `st.code`, which loads a highlighter of 1.5 MB, and has no copy button where exports are off."""
+    note = "with no gpulens installed, and no limit. A click selects the code."
+    ui.html(markup.section("The same rows in Python", note))
     for tab, program in zip(st.tabs(list(programs)), programs.values(), strict=True):
-        tab.code(program, language="python", wrap_lines=True)
+        lines = "&#10;".join(map(markup.text, program.split("\n")))
+        tab.html(f'<pre class="gl-program"><code>{lines}</code></pre>')
