@@ -13,6 +13,7 @@ from gpulens_core.settings import Settings
 from gpulens_core.settings.dashboard import DashboardSettings
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.access import Access, Refused, Viewer
+from gpulens_dashboard.ahead import ReadAhead
 from gpulens_dashboard.gate import Gate
 from gpulens_dashboard.page import dress, show_page
 
@@ -32,7 +33,8 @@ def make_app(settings: Settings, access: Access, base_path: str) -> st.App:
         show_page(settings, viewer)
 
     gate = Middleware(Gate, access, base_path, uploaders)
-    return st.App(script, secrets=_oidc(access.settings), middleware=[gate])
+    ahead = Middleware(ReadAhead, settings, base_path)
+    return st.App(script, secrets=_oidc(access.settings), middleware=[gate, ahead])
 
 
 def _oidc(settings: DashboardSettings) -> dict[str, Any]:

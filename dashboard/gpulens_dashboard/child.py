@@ -35,10 +35,12 @@ def _exit_with_parent() -> None:
 
 def _warm_up() -> None:
     """So that the first reader of a page, who may have been paged, waits for no import."""
+    from gpulens_dashboard.filter_bar import zones
     from gpulens_dashboard.navigation import MENU
 
     for module in ("pyarrow", *(f"gpulens_dashboard.{page.module}" for page in MENU.values())):
         import_module(module)
+    zones()
     gc.freeze()  # Streamlit collects after each page, and would walk all these modules again
 
 
@@ -60,6 +62,7 @@ def main(address: str, port: str) -> None:
         origin = f"{url.scheme}://{url.netloc}"
         options |= {"server.baseUrlPath": base_path, "server.corsAllowedOrigins": [origin]}
     _warm_up()
+    sys.setswitchinterval(0.001)  # or a busy page would hold up each piece of a script on its way out
     make_app(settings, access, base_path).run(config=options)
 
 

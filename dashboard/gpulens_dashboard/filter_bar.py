@@ -53,11 +53,11 @@ def _span_in_words(view: View) -> str:
 
 def show_zone(view: View) -> None:
     name = view.filters.tz or "UTC"
-    st.selectbox("Time zone", _zones(), width=190, **ui.bound("tz", name))
+    st.selectbox("Time zone", zones(), width=190, **ui.bound("tz", name))
 
 
 @cache
-def _zones() -> list[str]:
+def zones() -> list[str]:
     return ["UTC", *sorted(zoneinfo.available_timezones() - {"UTC", "localtime", "Factory"})]
 
 

@@ -62,12 +62,12 @@ def history_of(store: Store, wanted: pl.Expr, gpus: int, span: Span, panels: Seq
 
 def _measured(rows: pl.LazyFrame, columns: set[str]) -> pl.DataFrame:
     """With every measure of the ranks, if only as nulls."""
-    known = rows.collect_schema()
-    values = (
-        pl.col(name) if name in known else pl.lit(None).alias(name) for name in columns | MEASURES.keys()
-    )
+    known, names = rows.collect_schema(), columns | MEASURES.keys()
     labels = ("ts", "cluster", *GPU, "gpu_model", "simulated")
-    return rows.select(*labels, *(value.cast(pl.Float32) for value in values)).collect()
+    # Joined first, since Polars pays for each step once a file.
+    found = rows.select(*labels, *(name for name in names if name in known)).collect().rechunk()
+    values = (pl.col(name) if name in known else pl.lit(None).alias(name) for name in names)
+    return found.select(*labels, *(value.cast(pl.Float32) for value in values))
 
 
 def events_of(store: Store, wanted: pl.Expr, span: Span) -> pl.DataFrame:

@@ -5,6 +5,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from importlib.resources import files
@@ -15,7 +16,7 @@ import streamlit as st
 from gpulens_core.errors import UserError
 from gpulens_core.freshness import WAYS_IN
 from gpulens_core.settings import Settings
-from gpulens_dashboard import markup, ui
+from gpulens_dashboard import ahead, markup, ui
 from gpulens_dashboard.access import Viewer
 from gpulens_dashboard.filter_bar import show_filters, show_zone
 from gpulens_dashboard.filters import Filters
@@ -50,8 +51,9 @@ def _show(page: Page, settings: Settings, viewer: Viewer) -> None:
     if time.time() > viewer.until_s:
         st.rerun()  # a refresh runs only this function, and not the sign-in before it
     with _errors_in_words():
-        filters = Filters.parse({key: st.query_params.get_all(key) for key in st.query_params})
-        view = View(settings, filters, viewer, usual_period=page.period)
+        query = {key: st.query_params.get_all(key) for key in st.query_params}
+        view = ahead.claim(query) or View(settings, Filters.parse(query), usual_period=page.period)
+        view = replace(view, viewer=viewer)
         _menu(view, page)
         if page.needs_data and not _has_data(view):
             _ways_in(view)

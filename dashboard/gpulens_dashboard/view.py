@@ -1,8 +1,10 @@
 """What a page is given: the store, what the address asks of it, and who is looking."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import polars as pl
@@ -17,7 +19,9 @@ from gpulens_core.store.read import reading, scan
 from gpulens_dashboard import queries
 from gpulens_dashboard.access import Viewer
 from gpulens_dashboard.filters import Filters
+from gpulens_dashboard.reads import Reads
 
+T = TypeVar("T")
 Span = tuple[datetime, datetime]
 
 YEARS = (1970, 2200)
@@ -34,19 +38,24 @@ class View:
     viewer: Viewer = field(default=Viewer("anonymous", may_write=False))
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     usual_period: str = "1h"
+    reads: Reads = field(default_factory=Reads, compare=False, repr=False)
+
+    def once(self, read: Callable[..., T], *arguments: Any) -> T:
+        """`read(view, *arguments)`, which `ahead` may have begun. The arguments must be hashable."""
+        return self.reads.once((read, arguments), lambda: read(self, *arguments))
 
     @cached_property
     def store(self) -> Store:
         return Store.open(self.settings.store)
 
-    @cached_property
+    @property
     def fresh(self) -> Freshness:
-        return freshness(self.store, self.now)
+        return self.reads.once("fresh", lambda: freshness(self.store, self.now))
 
-    @cached_property
+    @property
     def findings(self) -> pl.DataFrame:
         """All of them, worst first, whatever the filters."""
-        return queries.ranked_findings(self.store)
+        return self.reads.once("findings", lambda: queries.ranked_findings(self.store))
 
     @cached_property
     def zone(self) -> tzinfo:

@@ -1,7 +1,7 @@
 """The Efficiency page. Its address takes the flags of `gpulens report`, and its tables are that command's."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import polars as pl
@@ -24,6 +24,10 @@ from gpulens_planner.report.trend import steps_of, trend
 
 MOST_GROUPS = 50
 _PRICES = {"gpu_hour_price": "Price of a GPU-hour", "kwh_price": "Price of a kWh"}
+
+
+def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    hours.for_a_minute(_report, view)
 
 
 def show(view: View) -> None:

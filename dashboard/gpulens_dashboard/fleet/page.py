@@ -1,5 +1,6 @@
 """The Fleet page. It has the same elements at each refresh, so that the reader keeps their place."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from importlib.resources import files
 
@@ -32,6 +33,10 @@ _USUAL_METRICS = {
     "io_stall_pct": "Stalled on storage",
     "host_cpu_busy_pct": "CPU busy",
 }
+
+
+def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    hours.for_a_minute(_accounts, view)
 
 
 def show(view: View) -> None:

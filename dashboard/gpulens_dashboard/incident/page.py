@@ -1,5 +1,8 @@
 """Where an alert's link lands: the verdict and the next step, then the evidence."""
 
+from collections.abc import Mapping
+from functools import partial
+
 import polars as pl
 import streamlit as st
 
@@ -18,6 +21,16 @@ from gpulens_dashboard.view import View
 _STYLE = """<style>
 .gl-next { margin: 0.6em 0; padding: 0.5em 0.8em; border-left: 4px solid #2b8cc4; background: #2b8cc418; }
 </style>"""
+
+
+def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    for finding in view.findings.filter(pl.col("id") == query.get("finding", "").strip()).to_dicts():
+        _evidence(view, finding)
+
+
+def _evidence(view: View, finding: Finding) -> evidence.Evidence:
+    read = partial(evidence.evidence, view.store, finding, view.findings, view.present)
+    return view.reads.once(("evidence", finding["id"]), read)
 
 
 def show(view: View) -> None:
@@ -53,7 +66,7 @@ def _incident(view: View, finding: Finding) -> None:
         _involved(view, finding)
         show_alerting(view, finding)
     with charts:
-        figure, cut_short = evidence.evidence(view.store, finding, view.findings, view.present)
+        figure, cut_short = _evidence(view, finding)
         ui.html(markup.section("Evidence"), markup.evidence(finding))
         if cut_short:
             ui.html(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -31,10 +32,18 @@ _STYLE = """<style>
 _ORDERS = {"Newest": None, "Most lost": "lost_gpu_seconds", "Largest": "gpus"}
 
 
+def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    if (name := query.get("job", "").strip()) and (runs := view.once(_runs_called, name)).height:
+        run = job_choice.named(runs, name).row(0, named=True)
+        if run["start"] is not None:
+            _history(view, run)
+        _advice_for(view, run)
+
+
 def show(view: View) -> None:
     if not (name := st.query_params.get("job", "").strip()):
         _list(view)
-    elif (runs := _runs_called(view, name)).height:
+    elif (runs := view.once(_runs_called, name)).height:
         found = job_choice.named(runs, name)
         _job(view, found.row(0, named=True), found.height)
     else:
@@ -98,7 +107,7 @@ def _job(view: View, run: Run, matches: int) -> None:
     if run["start"] is not None:
         _over_time(view, run, findings, main, side)
     with advice:  # last, since it reads every earlier run, and the browser can draw the charts meanwhile
-        _advice(advice_for_run(view.store, run))
+        _advice(_advice_for(view, run))
 
 
 def _over_time(
@@ -110,10 +119,19 @@ def _over_time(
         timeline.show_findings(view, findings, "None concerns this run.")
         timeline.show_events(view, events)
         ui.html(node_links(view, run["cluster"], run["nodes"] or [], run["start"], run["end"]))
-    rows = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
-    past = history.history_of(view.store, rows, run["gpus"] or 1, span, panels.JOB)
+    past = _history(view, run)
     with main:
         timeline.show_history(view, past, findings, events, page="job", job=run["id"])
+
+
+def _history(view: View, run: Run) -> history.History:
+    rows = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
+    work = partial(history.history_of, view.store, rows, run["gpus"] or 1, _span(view, run), panels.JOB)
+    return view.reads.once(("history", run["id"]), work)
+
+
+def _advice_for(view: View, run: Run) -> list[dict[str, Any]]:
+    return view.reads.once(("advice", run["id"]), partial(advice_for_run, view.store, run))
 
 
 def _profile(view: View, run: Run) -> str:

@@ -1,5 +1,8 @@
 """One node: its GPUs side by side, every layer over time, and what happened on it."""
 
+from collections.abc import Mapping
+from datetime import datetime
+
 import polars as pl
 import streamlit as st
 
@@ -12,14 +15,38 @@ from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.view import View
 
 
+def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    name, cluster = _asked(view, query)
+    if name:
+        view.once(_history, name, cluster)
+    else:
+        view.once(_heard)
+
+
+def _asked(view: View, query: Mapping[str, str]) -> tuple[str, str | None]:
+    return query.get("node", "").strip(), query.get("node_cluster") or view.filters.cluster
+
+
+def _in(cluster: str | None) -> pl.Expr:
+    return pl.col("cluster") == cluster if cluster else pl.lit(True)
+
+
+def _history(view: View, name: str, cluster: str | None) -> history.History:
+    here = _in(cluster) & (pl.col("node") == name)
+    return history.history_of(view.store, here, history.GPUS_IN_A_NODE, view.span, panels.NODE)
+
+
 def show(view: View) -> None:
-    if not (name := st.query_params.get("node", "").strip()):
+    name, cluster = _asked(view, st.query_params)
+    if not name:
         _list(view)
         return
-    cluster = st.query_params.get("node_cluster") or view.filters.cluster
-    in_cluster = pl.col("cluster") == cluster if cluster else pl.lit(True)
+    in_cluster = _in(cluster)
     here = in_cluster & (pl.col("node") == name)
-    past = history.history_of(view.store, here, history.GPUS_IN_A_NODE, view.span, panels.NODE)
+    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period()).filter(
+        pl.col("nodes").list.contains(name)
+    )
+    past = view.once(_history, name, cluster)
     findings = nodes.naming(view.findings.filter(in_cluster, view.overlaps_period()), name)
     clusters = sorted(
         {each for rows in (past.rows, past.hours, findings) for each in rows["cluster"].unique()}
@@ -30,9 +57,6 @@ def show(view: View) -> None:
         return
     ui.html(markup.title(name, _facts(view, past.rows, nodes.scheduling(view.store, view.span, here))))
     events = history.events_of(view.store, here, view.span)
-    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period()).filter(
-        pl.col("nodes").list.contains(name)
-    )
     main, side = st.columns([2.3, 1], gap="large")
     with side:
         timeline.show_findings(view, findings, "None in this period.")
@@ -53,13 +77,18 @@ def _facts(view: View, rows: pl.DataFrame, scheduling: str | None) -> str:
     return " · ".join(filter(None, facts))
 
 
-def _list(view: View) -> None:
+def _heard(view: View) -> tuple[datetime, pl.DataFrame]:
+    """Since when the list's figures run, and its nodes."""
     since, until = view.span
     gpus = int(view.fresh.nodes["gpus"].sum()) if view.fresh.newest else 0
     since = max(since, until - history.most_in_detail(gpus, until - since))
-    wanted = view.filters.in_cluster()
-    findings = view.findings.filter(view.overlaps_period(), wanted)
-    known = nodes.with_findings(nodes.heard(view.store, (since, until), wanted), findings)
+    return since, nodes.heard(view.store, (since, until), view.filters.in_cluster())
+
+
+def _list(view: View) -> None:
+    since, heard = view.once(_heard)
+    findings = view.findings.filter(view.overlaps_period(), view.filters.in_cluster())
+    known = nodes.with_findings(heard, findings)
     found = searched(known, ("node", "cluster", "gpu_model", "worst"), "Node, GPU model or kind of finding")
     words = f"Those with findings come first. The figures cover the time since {view.clock(since)}."
     ui.html(markup.title("Nodes", counted(found.height, "node")), markup.aside(words))
