@@ -214,6 +214,11 @@ def test_log_of_a_failed_nvidia_smi_says_so() -> None:
         read(text("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."))
 
 
+def test_accounting_is_sent_to_the_command_that_reads_it() -> None:
+    with pytest.raises(UserError, match="gpulens jobs import"):
+        read(text("JobID|User|State|Elapsed", "7|u1|COMPLETED|00:10:00"))
+
+
 def test_index_that_counts_rows_is_pointed_out() -> None:
     log = text("index,timestamp,power.draw", *(f"{n},{stamp(n)},70" for n in range(50)))
     assert any("--rename index=" in notice for notice in read(log).notes.notices)

@@ -28,6 +28,7 @@ from gpulens_producers.logs.times import UNREADABLE_TIME
 from gpulens_producers.logs.turns import SampleCounter
 
 KERNEL_LOG = "kernel log"
+_SACCT_HEADER = re.compile(r"\b(Alloc|Req)TRES\b|\bJobID\b.*\bState\b")
 _SMI_ERROR = re.compile(rf'{DRIVER_TROUBLE}|No devices were found|Field ".*" is not a valid field')
 
 Tables = Iterator[tuple[str, pl.DataFrame]]
@@ -121,6 +122,8 @@ def _why_unknown(source: Source, texts: list[str]) -> str:
         )
     if _SMI_ERROR.match(texts[0]):
         return f'{source.name} holds an error of nvidia-smi, and no samples: "{excerpt(texts[0])}"'
+    if _SACCT_HEADER.search(texts[0]):
+        return f"{source.name} lists jobs, as sacct does, and no samples. `gpulens jobs import` reads those."
     if any("NVIDIA-SMI" in text or "NVSMI LOG" in text for text in texts):
         return (
             f'{source.name} holds what plain nvidia-smi prints ("{excerpt(texts[0])}"), which is not read. '
