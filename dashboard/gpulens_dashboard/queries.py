@@ -11,7 +11,7 @@ from gpulens_core.freshness import LATELY
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.store.names import TableFile, is_merged
-from gpulens_core.store.read import files_between, latest, newest_revisions, reading
+from gpulens_core.store.read import files_between, latest, newest_revisions, reading, scan_files
 from gpulens_core.store.space import stored_s
 
 
@@ -58,7 +58,9 @@ def accounts_reach(store: Store, since: datetime, findings: pl.DataFrame) -> dat
 
     A finding's cost is shared among all its runs, so they need those of each finding of the runs since.
     """
-    runs = runs_since(store, since, (pl.col("end") >= since).fill_null(True))
+    with reading(store):
+        every = scan_files(stored_since(store, "jobs", since), "jobs")
+        runs = every.filter((pl.col("end") >= since).fill_null(True)).select("findings").collect()
     theirs = pl.col("id").is_in(runs["findings"].explode().implode())
     starts = findings.filter(theirs, pl.col("lost_gpu_seconds") > 0)["start"]
     return min([since, *starts.drop_nulls().bottom_k(1)])
