@@ -43,7 +43,7 @@ from gpulens_producers.simulator import Fault, Scenario, Simulator
 DAY_S, INTERVAL_S = 86_400, 10
 MOST_GROWTH = 1.1  # of the last day's median over the second's. The first is spent warming up
 FAULTS = (Fault("thermal_throttling", start_s=7200), Fault("straggler", start_s=21_600))
-# Their clock is the real one, on which the week takes minutes.
+# Their clock is the real one, on which the week takes minutes. A fit may outlast so short a grace, and warn.
 HASTENED = {
     "housekeeping.interval_s": 20,
     "housekeeping.grace_s": 20,

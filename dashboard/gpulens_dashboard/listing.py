@@ -17,14 +17,8 @@ _MOST_LINKED = 12
 
 def searched(rows: pl.DataFrame, columns: Sequence[str], hint: str) -> pl.DataFrame:
     """The rows that have every word typed, in any case, in one of the columns."""
-    typed = st.text_input(
-        "Search",
-        key=f"search-{hint}",
-        placeholder=hint,
-        icon=":material/search:",
-        label_visibility="collapsed",
-        width=420,
-    )
+    bound = ui.bound("search", st.query_params.get("search", ""))
+    typed = st.text_input("Search", placeholder=hint, icon=":material/search:", width=420, **bound)
     words = typed.lower().split()
     if not words:
         return rows

@@ -67,7 +67,10 @@ class View:
         if self.fresh.newest:
             return self.fresh.newest
         with reading(self.store):
-            dated = [rows.select("start", "end") for rows in (self.findings.lazy(), scan(self.store, "jobs"))]
+            # An imported job that was still running is known up to the moment of its listing.
+            listed = pl.col("start") + pl.duration(seconds=pl.col("run_s").cast(pl.Int64))
+            jobs = scan(self.store, "jobs").with_columns(end=pl.coalesce("end", listed))
+            dated = [rows.select("start", "end") for rows in (self.findings.lazy(), jobs)]
             last: datetime | None = (
                 pl.concat(dated).select(pl.max_horizontal("start", "end").max()).collect().item()
             )

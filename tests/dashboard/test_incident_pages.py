@@ -70,6 +70,41 @@ def test_a_link_finds_a_run_that_ended_long_ago(store):
     assert "ancient" in text_of(open_page(store, page="job", job="lab/r1"))
 
 
+def test_the_order_and_search_of_jobs_live_in_the_address(store):
+    runs = [
+        {
+            "id": name,
+            "cluster": "lab",
+            "run_id": name,
+            "job": name,
+            "gpus": gpus,
+            "start": at(gpus),
+            "revision": 1,
+        }
+        for name, gpus in (("train-old", 2), ("train-new", 4), ("serve", 8))
+    ]
+    runs[0]["lost_gpu_seconds"] = 60.0
+    commit(store, features=features([30]), jobs=table("jobs", runs))
+    app = open_page(store, page="job", search="train", order="most-lost")
+    words = text_of(app)
+    assert words.index("train-old") < words.index("train-new")
+    assert "serve" not in words
+    words = text_of(app.radio[0].set_value("largest").run())
+    assert words.index("train-new") < words.index("train-old")
+    assert "largest" in app.query_params["order"]
+
+
+def test_a_store_of_imported_jobs_ends_where_its_running_job_was_listed(store):
+    run = {"id": "lab/r1", "cluster": "lab", "run_id": "r1", "revision": 1, "imported": True}
+    commit(store, jobs=table("jobs", [run | {"start": at(0), "run_s": 7200.0}]))
+    assert View(Settings(store=str(store.root))).newest == at(7200)
+
+
+def test_a_mistyped_node_does_not_pass_for_a_quiet_one(store):
+    commit(store, features=features([0]))
+    assert "Nothing is known of a node called n2" in text_of(open_page(store, page="node", node="n2"))
+
+
 def test_a_viewer_acknowledges_silences_and_ends_the_silence_under_their_own_name(store, told):
     process, inbox = told
     app = open_page(store, finding="hot")
@@ -173,4 +208,3 @@ def test_a_node_is_found_by_any_word_and_told_from_its_namesake(named):
     assert [link for link in links_of(app) if "node=" in link] == ["?page=node&node=twin&node_cluster=far"]
     assert "Choose one. far , lab" in text_of(open_page(named, page="node", node="twin"))
     assert chart_titles(open_page(named, page="node", node="twin", node_cluster="far")) == ["CPU (%)"]
-    assert "Nothing was measured" in text_of(open_page(named, page="node", node="absent"))

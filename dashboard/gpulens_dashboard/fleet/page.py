@@ -141,7 +141,7 @@ def _accounts(view: View) -> Accounts:
 def _hours(view: View) -> str:
     accounts = hours.for_a_minute(_accounts, view).only(view.filters.of_user())
     totals = wording.records(overall(accounts, "user", Prices()).filter(pl.col("runs") > 0))
-    parts = [markup.section("Where the GPU-hours went", "in this period")]
+    parts = [markup.section("Where the GPU-hours went", "in this period, some minutes behind")]
     for total in totals:
         runs = counted(total["runs"], "simulated run" if total["simulated"] else "run")
         held = f"{runs} held <b>{hours.amount(total['allocated_gpu_h'])}</b> GPU-hours."

@@ -29,7 +29,7 @@ _STYLE = """<style>
 .gl-profile .gl-facts { columns: 25em; }
 .gl-profile .gl-facts div { grid-template-columns: 7em 1fr; break-inside: avoid; }
 </style>"""
-_ORDERS = {"Newest": None, "Most lost": "lost_gpu_seconds", "Largest": "gpus"}
+_ORDERS = {"newest": None, "most-lost": "lost_gpu_seconds", "largest": "gpus"}
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
@@ -65,11 +65,17 @@ def _list(view: View) -> None:
     runs = read(view.store, "jobs", *wanted)
     with st.container(horizontal=True, vertical_alignment="center"):
         runs = job_choice.newest_first(searched(runs, _SEARCHED, "Id, name, user, node or state"))
-        order = st.radio("Order", list(_ORDERS), horizontal=True, label_visibility="collapsed", key="order")
+        order = st.query_params.get("order", "")
+        order = order if order in _ORDERS else "newest"
+        st.radio("Order", list(_ORDERS), 0, _order_in_words, horizontal=True, **ui.bound("order", order))
     if column := _ORDERS[order]:
         runs = runs.sort(column, descending=True, nulls_last=True, maintain_order=True)
     ui.html(markup.title("Jobs", f"{counted(runs.height, 'run')} in this period"))
     show_some(runs, lambda some: _table(view, some), "jobs-listed")
+
+
+def _order_in_words(order: str) -> str:
+    return order.replace("-", " ").capitalize()
 
 
 def _table(view: View, runs: pl.DataFrame) -> str:

@@ -55,8 +55,13 @@ def show(view: View) -> None:
         links = ", ".join(markup.link(each, view.node_link(each, name)) for each in clusters)
         ui.html(markup.alarm(f"Several clusters have a node called {name}. Choose one."), links)
         return
-    ui.html(markup.title(name, _facts(view, past.rows, nodes.scheduling(view.store, view.span, here))))
+    scheduling = nodes.scheduling(view.store, view.span, here)
     events = history.events_of(view.store, here, view.span)
+    if not (clusters or scheduling or runs.height or events.height):
+        words = f"Nothing is known of a node called {name} in this period."
+        ui.html(markup.alarm(words), markup.link("All nodes", view.link("node")))
+        return
+    ui.html(markup.title(name, _facts(view, past.rows, scheduling)))
     main, side = st.columns([2.3, 1], gap="large")
     with side:
         timeline.show_findings(view, findings, "None in this period.")
