@@ -1,6 +1,7 @@
 """Fixtures that several areas share, and the rule that CI skips nothing."""
 
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,14 @@ def private_machine(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
         patch.setenv("GPULENS_AGENT__KMSG_PATH", str(folder / "no-kernel-log"))
         patch.setenv("GPULENS_AGENT__SCHEDULER", "none")
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_main_module() -> Iterator[None]:
+    """Streamlit leaves its script in that place, and a later test's spawned process would run it."""
+    main = sys.modules["__main__"]
+    yield
+    sys.modules["__main__"] = main
 
 
 @pytest.fixture(scope="session")

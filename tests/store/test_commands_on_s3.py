@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import sys
 import traceback
 from pathlib import Path
 
@@ -14,12 +13,14 @@ from typer.testing import CliRunner
 import gpulens
 from gpulens.cli import app
 from gpulens_core.errors import UserError
+from gpulens_core.settings import Settings
 from gpulens_core.store import read, s3_client
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS
 from support import results
 from support.logs import HEADER, smi_rows, text
 from support.object_store import KEY_ID, SECRET, Proxy
+from support.pages import html_of, open_page
 
 SACCT = """JobID|JobIDRaw|JobName|User|State|Submit|Start|End|Timelimit|NodeList|NNodes|TotalCPU|AllocTRES
 7|7|train|ada|COMPLETED|2026-03-01T12:00:00|2026-03-01T12:01:00|2026-03-01T13:01:00|02:00:00|n1|1|01:00:00|cpu=8,gres/gpu=4
@@ -39,18 +40,7 @@ def answer(store, command, *more):
 
 
 def page(location):
-    from streamlit.testing.v1 import AppTest
-
-    def script(location):
-        from gpulens_dashboard.page import show_page
-
-        show_page(location)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # which Streamlit replaces
-        shown = AppTest.from_function(script, args=(location,), default_timeout=120).run()
-    assert not shown.exception
-    return " ".join(str(each.proto) for each in shown.get("html"))
+    return html_of(open_page(Settings(store=location), page="incident", since="2026-01-01"))
 
 
 def leaks(said):
