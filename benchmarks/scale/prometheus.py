@@ -65,6 +65,7 @@ def compare(gpus: int, seconds: float, trials: list[Trial]) -> None:
         name = f"Prometheus{', tuned' * trial.tuned}, {trial.nodes_per_target} node(s) to a target"
         rows.append(_row(name, trial.gpus, trial.interval_s, values, their_cpu_s, size, their_series))
     _print_table(rows)
+    print(f"The worker took {drained.wall_s:.0f} s for {filled.seconds:.0f} s of samples.")
     # A trial that failed a check still counts, as leaving it out could only help gpulens.
     ratio = filled.values / cpu_s / max(each.values_per_cpu_s for each in theirs)
     print(f"gpulens and Kafka take {ratio:.1f} times the values per CPU-second of Prometheus's best trial.")
