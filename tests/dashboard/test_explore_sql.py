@@ -242,3 +242,8 @@ def test_work_and_its_files_go_with_a_killed_dashboard(scratch):
         finally:
             parent.kill()
     wait_until(lambda: not list(scratch.iterdir()))
+
+
+def test_a_query_cannot_write_to_the_databases_log():
+    with guard.sealed_database() as connection, pytest.raises(UserError, match="cannot be used here"):
+        guard.tables_read(connection, "SELECT write_log('x')")

@@ -15,8 +15,15 @@ _DUCKDB_MEMORY = "400MiB"  # under the process's limit, which Python and the Par
 
 _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "unnest"}
-# These read settings, the environment or the catalogue, or take SQL as text, which would pass unchecked.
-_REFUSED_FUNCTIONS = {"current_setting", "get_block_size", "getenv", "getvariable", "json_serialize_plan"}
+# These read settings, the environment or the catalogue, write the log, or take SQL that would pass unchecked.
+_REFUSED_FUNCTIONS = {
+    "current_setting",
+    "get_block_size",
+    "getenv",
+    "getvariable",
+    "json_serialize_plan",
+    "write_log",
+}
 _ONLY_SELECT = (
     "Only one SELECT, DESCRIBE or SUMMARIZE runs here, and a PIVOT needs its IN (...). "
     "`gpulens query` takes any SQL."
