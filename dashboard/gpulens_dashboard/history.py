@@ -11,11 +11,11 @@ from gpulens_core.hourly import HOURLY
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading, scan_files
 from gpulens_core.store.space import stored_s
+from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.panels import Panel, columns_of
 from gpulens_dashboard.peers import GPU
 from gpulens_dashboard.queries import stored_for
 from gpulens_dashboard.ranks import MEASURES
-from gpulens_dashboard.series import Span
 
 MOST_GPU_TIME = timedelta(hours=384)  # 138,000 windows of 10 s, to be read within a second
 MOST_EVENTS = 500

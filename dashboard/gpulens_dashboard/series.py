@@ -9,6 +9,7 @@ import polars as pl
 
 from gpulens_core.findings import evidence_of, members
 from gpulens_core.freshness import gpu_count
+from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.panels import Panel, columns_of, panels_of
 from gpulens_dashboard.peers import GPU, peers_of, subject
 
@@ -19,8 +20,6 @@ _LEAST_SHOWN = timedelta(minutes=1)
 # Samples come at least once a minute, so a longer silence is a gap whatever the usual spacing is.
 _SLOWEST_SAMPLING_S = 60
 _GAP_SPACINGS = 2.5
-
-Span = tuple[datetime, datetime]
 
 
 class Chart(NamedTuple):

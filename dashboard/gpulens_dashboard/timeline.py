@@ -8,10 +8,11 @@ import streamlit as st
 from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, plot, ranks, ui
 from gpulens_dashboard.charts import NO_CHARTS, caption, line_chart
+from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.heat import happenings_chart, heat_chart
 from gpulens_dashboard.history import History
 from gpulens_dashboard.listing import node_address
-from gpulens_dashboard.series import Figure, Span, draw
+from gpulens_dashboard.series import Figure, draw
 from gpulens_dashboard.view import View
 
 _GUTTER_PX = 130

@@ -18,11 +18,11 @@ from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading, scan
 from gpulens_dashboard import queries
 from gpulens_dashboard.access import Viewer
+from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.filters import Filters
 from gpulens_dashboard.reads import Reads
 
 T = TypeVar("T")
-Span = tuple[datetime, datetime]
 
 YEARS = (1970, 2200)
 _TICK_S = 10  # a live period moves in steps, so that readers share what is cached

@@ -168,11 +168,11 @@ def _stamped(ended: Sequence[tuple[Verdict, str]], lanes: list[Progress]) -> lis
         return []
     furthest_us = max(lane.watermark_us for lane in lanes)
     reached_ms = {(each.cluster, each.node): each.closed_ms for lane in lanes for each in lane.clocks}
-    return [
-        Ended(verdict, incident, furthest_us - round(1000 * age_ms))
-        for verdict, incident in ended
-        for age_ms in [max(reached_ms.get((verdict.cluster, verdict.node), 0) - verdict.closed_ms, 0)]
-    ]
+
+    def age_us(verdict: Verdict) -> int:
+        return round(1000 * max(reached_ms.get((verdict.cluster, verdict.node), 0) - verdict.closed_ms, 0))
+
+    return [Ended(verdict, incident, furthest_us - age_us(verdict)) for verdict, incident in ended]
 
 
 def _members(incidents: list[Incident]) -> set[str]:

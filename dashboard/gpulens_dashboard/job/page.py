@@ -15,9 +15,9 @@ from gpulens_core.job_profile import Run, name_of, profile, state_of, time_run_s
 from gpulens_core.store.read import read
 from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, panels, timeline, ui
+from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.listing import node_links, searched, show_some
 from gpulens_dashboard.queries import runs_since
-from gpulens_dashboard.series import Span
 from gpulens_dashboard.view import View
 from gpulens_planner.advice.stored import advice_for_run
 from gpulens_planner.advice.wording import grounds

@@ -5,8 +5,8 @@ import polars as pl
 from gpulens_core.freshness import gpu_count
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading
+from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.history import between
-from gpulens_dashboard.series import Span
 
 NODE = ("cluster", "node")
 
