@@ -10,10 +10,11 @@ from gpulens_core.settings import Settings
 from gpulens_core.transport.base import Record
 from gpulens_core.wire import Roster
 from gpulens_pipeline.cluster_stage import ClusterStage
+from gpulens_pipeline.packed_rows import encode_rows
 from gpulens_pipeline.register import Register
+from gpulens_pipeline.released_usage import HostUsage, Usage, host_frame, usage_frame
 from gpulens_pipeline.stage import Stamp
 from gpulens_pipeline.summary import Summary, encode_summary
-from gpulens_pipeline.usage import HostUsage, Usage
 
 ENDED, RUNNING, QUEUED = range(100_000), range(100_000, 125_000), range(125_000, 175_000)
 START_US, SECOND = 1_800_000_000_000_000, 1_000_000
@@ -64,8 +65,11 @@ def main() -> None:
         complete = "slurm" if "refresh" in label else None
         register.take_roster(Roster("lab", now_us, list(jobs), complete=complete))
         both = list(map(used, runs))
-        on_gpus, hosts = [each for each, _ in both], [each for _, each in both]
-        summary = Summary("lane", number, now_us, [], on_gpus, hosts=hosts, hearsay=dict(register.hearsay))
+        on_gpus = encode_rows(usage_frame(each for each, _ in both))
+        on_hosts = encode_rows(host_frame(each for _, each in both))
+        summary = Summary(
+            "lane", number, now_us, [], on_gpus=on_gpus, on_hosts=on_hosts, hearsay=dict(register.hearsay)
+        )
         data = encode_summary(summary)
         began = time.process_time()
         stage.consume([Record(0, number, now_us, data)])

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import astuple, replace
 
 from gpulens_core.settings import Settings
 from gpulens_core.tables import SCHEMAS
@@ -18,7 +19,7 @@ from gpulens_pipeline.ledger.book import Ledger
 from gpulens_pipeline.ledger.charges import charges_of
 from gpulens_pipeline.ledger.released import SavedJob
 from gpulens_pipeline.merging import merge
-from gpulens_pipeline.progress import Progress, clocks_of, horizon_of
+from gpulens_pipeline.progress import Clocks, Progress, horizon_of
 from gpulens_pipeline.pulses import decode_pulses
 from gpulens_pipeline.stage import Drained, Frames, Stamp
 from gpulens_pipeline.summary import Summary, decode_summary, from_frame, to_frame
@@ -51,7 +52,7 @@ class ClusterState(msgspec.Struct):
     jobs: dict[str, SavedJob] = {}  # only in the state of earlier releases
     progress: dict[str, Progress] = {}
     held: dict[str, Held] = {}
-    unplaced: list[Verdict] = []
+    unplaced: list[Verdict] = []  # saved apart, but by earlier releases
     ended: list[Ended] = []
     unheard: dict[str, int] = {}  # partitions that have yet to send their first summary, and since when
 
@@ -62,14 +63,14 @@ class ClusterStage:
         self._lanes = lanes
         self._deadline_us = settings.pipeline.cluster_deadline_s * SECOND
         self._state = from_frame((state or {}).get("cluster"), ClusterState)
+        self._state.unplaced += _unpacked((state or {}).get("unplaced"))
         self._joiner = Joiner((state or {}).get("pieces"))
         self._gangs = Gangs(settings, state)
+        self._clocks = Clocks()
         self._ready: dict[str, Verdict] = {}
         self._findings: dict[str, dict[str, Any]] = {}
         self._placed = _members(self._state.incidents)
-        self._ledger = Ledger(
-            settings.pipeline, state or {}, map(SavedJob.upgraded, self._state.jobs.values())
-        )
+        self._ledger = Ledger(settings.pipeline, state or {}, self._state.jobs.values())
         self._state.jobs = {}
 
     def consume(self, records: Sequence[Record]) -> None:
@@ -102,7 +103,10 @@ class ClusterStage:
                 self._ready[verdict.id] = verdict
             else:
                 state.held[verdict.id] = Held(verdict, summary.watermark_us, now_us)
-        self._ledger.take(summary)
+        try:
+            self._ledger.take(summary)
+        except MalformedMessage as error:
+            log.warning("Skipped a summary's usage, so `jobs` may show too little: %s", error)
 
     def settle(self, now_us: int) -> None:
         """Judge the jobs as far as their nodes have been read, and tell of all that need wait no longer."""
@@ -114,7 +118,7 @@ class ClusterStage:
         }
         starting = any(now_us - since_us <= self._deadline_us for since_us in state.unheard.values())
         horizon_us = 0 if starting else horizon_of(lanes, now_us, self._deadline_us)
-        of_gangs = self._gangs.judge(clocks_of(lanes, now_us, self._deadline_us), horizon_us)
+        of_gangs = self._gangs.judge(self._clocks.of(state.progress, now_us, self._deadline_us), horizon_us)
         verdicts = {
             each.id: each for each in (*state.unplaced, *self._release(horizon_us, now_us), *of_gangs)
         }
@@ -153,12 +157,20 @@ class ClusterStage:
         return bool(self._findings)
 
     def drain(self, stamp: Stamp) -> Drained:
-        rows = {"findings": list(self._findings.values()), "jobs": self._ledger.drain()}
-        self._findings = {}
-        return Drained({table: _revisions(table, each, stamp) for table, each in rows.items() if each}, None)
+        tables = {}
+        if self._findings:
+            tables["findings"] = pl.DataFrame(list(self._findings.values()), schema=SCHEMAS["findings"])
+            self._findings = {}
+        if (jobs := self._ledger.drain()) is not None:
+            tables["jobs"] = jobs
+        return Drained({table: _revisions(table, rows, stamp) for table, rows in tables.items()}, None)
 
     def state(self) -> Frames:
-        own = {"cluster": to_frame(self._state), "pieces": self._joiner.state()}
+        own = {
+            "cluster": to_frame(replace(self._state, unplaced=[])),
+            "unplaced": _packed(self._state.unplaced),
+            "pieces": self._joiner.state(),
+        }
         return own | self._gangs.state() | self._ledger.state()
 
 
@@ -175,10 +187,23 @@ def _stamped(ended: Sequence[tuple[Verdict, str]], lanes: list[Progress]) -> lis
     return [Ended(verdict, incident, furthest_us - age_us(verdict)) for verdict, incident in ended]
 
 
+def _packed(verdicts: list[Verdict]) -> pl.DataFrame:
+    """There may be one for each node, and their fields' names would be most of the saved state."""
+    rows = [Verdict.__struct_fields__, *map(astuple, verdicts)]
+    return pl.DataFrame({"msgpack": [msgspec.msgpack.encode(rows)]})
+
+
+def _unpacked(frame: pl.DataFrame | None) -> list[Verdict]:
+    if frame is None:
+        return []
+    names, *rows = msgspec.msgpack.decode(frame.item())
+    return msgspec.convert([dict(zip(names, row, strict=True)) for row in rows], list[Verdict])
+
+
 def _members(incidents: list[Incident]) -> set[str]:
     return {name for incident in incidents for name in incident.open}
 
 
-def _revisions(table: str, rows: list[dict[str, Any]], stamp: Stamp) -> pl.DataFrame:
-    stamped = [row | {"revision": stamp.time_us, "imported": False} for row in rows]
-    return pl.DataFrame(stamped, schema=SCHEMAS[table]).sort("start", "id")
+def _revisions(table: str, rows: pl.DataFrame, stamp: Stamp) -> pl.DataFrame:
+    stamped = rows.with_columns(revision=pl.lit(stamp.time_us, pl.Int64), imported=False)
+    return stamped[SCHEMAS[table].names()].sort("start", "id")

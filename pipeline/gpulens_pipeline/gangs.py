@@ -3,6 +3,8 @@
 A moment is judged once every node of the job has closed it, so the order of the summaries changes nothing.
 """
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from gpulens_core.settings import Settings
@@ -15,6 +17,7 @@ from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.verdicts import Verdict, verdicts_of
 
 _KEY = ["cluster", "gang"]
+_MEMBER = [*_KEY, "node"]
 _NEVER_MS = 2**62
 _ASSEMBLY_MS = 30_000  # for all the nodes of a new job to be heard of
 _NOTHING = pl.DataFrame()
@@ -37,26 +40,41 @@ class Gangs:
         self._state = {name: frame for name, frame in (state or {}).items() if name.startswith("gangs.")}
         self._pulses = self._state.pop("gangs.pulses", self._in_moments(PULSES.to_frame()))
         self._members = self._state.pop("gangs.members", _MEMBERS.to_frame())
+        self._arrived: list[tuple[pl.DataFrame, int]] = []
 
     def state(self) -> Frames:
+        self._admit()
         state = self._state | {"gangs.pulses": self._pulses, "gangs.members": self._members}
         return {name: frame for name, frame in state.items() if frame.height}
 
     def take(self, pulses: pl.DataFrame, read_to_us: int) -> None:
         """`read_to_us` is the watermark of the partition that they come from."""
-        if not pulses.height:
+        if pulses.height:
+            self._arrived.append((pulses, read_to_us))
+
+    def _admit(self) -> None:
+        """Work on frames has a fixed cost, so it is done for all the summaries since the last time."""
+        arrived, self._arrived = self._arrived, []
+        if not arrived:
             return
-        judged = self._members.group_by(_KEY).agg(pl.max("judged"))
-        pulses = self._in_moments(pulses).join(judged, on=_KEY, how="left", maintain_order="left")
-        in_time = pulses.filter(pl.col("known") > pl.col("judged").fill_null(0)).drop("judged")
-        self._pulses = pl.concat([self._pulses, in_time], how="diagonal_relaxed")
-        seen = pulses.group_by(*_KEY, "node").agg(
-            first=pl.min("known"), last=pl.max("known"), sighted_us=pl.lit(read_to_us, pl.Int64)
+        pulses = self._in_moments(pl.concat([each for each, _ in arrived], how="diagonal_relaxed"))
+        sighted_us = pl.concat(
+            pl.Series([at_us], dtype=pl.Int64).new_from_index(0, each.height) for each, at_us in arrived
         )
+        seen = (
+            pulses.lazy()
+            .with_columns(sighted_us=sighted_us)
+            .group_by(_MEMBER)
+            .agg(pl.min("sighted_us"), first=pl.min("known"), last=pl.max("known"))
+        )
+        judged = self._members.group_by(_KEY).agg(pl.max("judged"))
+        in_time = pulses["known"] > _looked_up(pulses, judged, _KEY)["judged"].fill_null(0)
+        self._pulses = pl.concat([self._pulses, pulses.filter(in_time)], how="diagonal_relaxed")
         self._members = (
-            pl.concat([self._members, seen], how="diagonal")
-            .group_by(*_KEY, "node")
+            pl.concat([self._members.lazy(), seen], how="diagonal")
+            .group_by(_MEMBER)
             .agg(pl.min("first"), pl.max("last"), pl.min("sighted_us"), pl.max("judged"))
+            .collect(engine="in-memory")
         )
 
     def _in_moments(self, pulses: pl.DataFrame) -> pl.DataFrame:
@@ -71,17 +89,18 @@ class Gangs:
 
     def judge(self, clocks: pl.DataFrame, horizon_us: int, *, final: bool = False) -> list[Verdict]:
         """Every partition has been read to `horizon_us`. If `final`, no more pulses will come."""
+        self._admit()
         if not self._members.height:
             return []
         # A gang whose time has jumped back is dropped, which ends its episodes, and forms anew.
         members = self._with_frontier(clocks, horizon_us, final).filter(~pl.col("jumped"))
         frontiers = members.group_by(_KEY).agg(watermark=pl.max("judged"))
-        pulses = self._pulses.join(
-            members.select(*_KEY, "node", "judged", "ahead"), on=[*_KEY, "node"], maintain_order="left"
-        )
-        due = (pl.col("known") <= pl.col("judged")).fill_null(False) | final
-        self._pulses = pulses.filter(~due, ~pl.col("ahead")).drop("judged", "ahead")
-        verdicts = self._advance(self._compared(pulses.filter(due), members), frontiers)
+        pulses = self._pulses
+        own = _looked_up(pulses, members.select(*_MEMBER, "judged", "ahead"), _MEMBER)
+        known_member = own["ahead"].is_not_null()
+        due = known_member & ((pulses["known"] <= own["judged"]).fill_null(False) | final)
+        self._pulses = pulses.filter(~due & ~own["ahead"])
+        verdicts = self._advance(self._compared(pulses, due, members), frontiers)
         gone = (pl.col("last") + self._kept_ms < pl.col("judged")) & ~pl.col("silent")
         self._members = members.filter(~gone.fill_null(False)).select(_MEMBERS.names())
         return verdicts
@@ -89,40 +108,46 @@ class Gangs:
     def _with_frontier(self, clocks: pl.DataFrame, horizon_us: int, final: bool) -> pl.DataFrame:
         """The members, with `judged` moved up to the last moment that their whole gang has closed."""
         # A node with a wrong clock, or with a long backlog, is not waited for.
-        behind = pl.col("behind_ms")
-        astray_ms = behind - behind.sort_by(behind.abs(), behind, nulls_last=True).first().over(_KEY)
+        behind, gang = pl.col("behind_ms"), "number"
+        nearest = pl.when(behind.abs() == behind.abs().min().over(gang)).then(behind).min().over(gang)
         deadline_ms = self._timing.cluster_deadline_s * 1000
         awaited = pl.col("live") & (pl.col("astray_ms").abs() <= deadline_ms)
         closed = pl.when(pl.col("astray_ms") >= -deadline_ms).then("closed_ms")
-        frontier = pl.coalesce(pl.when(awaited).then(closed).min(), closed.max(), _NEVER_MS).over(_KEY)
-        assembled = (frontier >= pl.min("first").over(_KEY) + _ASSEMBLY_MS) & (
-            pl.min("sighted_us").over(_KEY) <= horizon_us
+        frontier, judged = pl.col("frontier"), pl.col("judged")
+        assembled = (frontier >= pl.min("first").over(gang) + _ASSEMBLY_MS) & (
+            pl.min("sighted_us").over(gang) <= horizon_us
         )
         return (
             self._members.join(clocks, on=NODE, how="left")
-            .with_columns(astray_ms=astray_ms)
+            .with_row_index(gang)
+            .with_columns(pl.min(gang).over(_KEY))
+            .with_columns(judged.max().over(gang), astray_ms=behind - nearest)
             .with_columns(
-                judged=pl.max_horizontal(
-                    pl.max("judged").over(_KEY), pl.when(assembled | final).then(frontier)
-                ),
-                jumped=(pl.max("judged").over(_KEY) - frontier > self._timing.clock_jump_s * 1000).fill_null(
-                    False
-                ),
+                frontier=pl.coalesce(
+                    pl.when(awaited).then(closed).min().over(gang), closed.max().over(gang), _NEVER_MS
+                )
+            )
+            .with_columns(
+                judged=pl.max_horizontal(judged, pl.when(assembled | final).then(frontier)),
+                jumped=(judged - frontier > self._timing.clock_jump_s * 1000).fill_null(False),
                 silent=pl.col("live").eq_missing(False) & (not final),
                 ahead=(pl.col("astray_ms") < -deadline_ms).fill_null(False),
             )
         )
 
-    def _compared(self, pulses: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
+    def _compared(self, pulses: pl.DataFrame, due: pl.Series, members: pl.DataFrame) -> pl.DataFrame:
         worth = straggler.worth_comparing(self._limits) | victims.WORTH_COMPARING | hang.WORTH_COMPARING
-        moments = pulses.group_by(MOMENT).agg(worth=worth).filter("worth")
+        judged = pulses[list({*MOMENT, *worth.meta.root_names()})].filter(due)
+        moments = judged.lazy().group_by(MOMENT).agg(worth=worth).filter("worth").collect(engine="in-memory")
         if not moments.height:
             return _NOTHING
         known = pl.col("known")
         belongs = (pl.col("first") <= known) & ((known <= pl.col("last") + self._kept_ms) | pl.col("silent"))
         sizes = moments.join(members, on=_KEY).group_by(MOMENT).agg(job_nodes=belongs.sum())
+        job_nodes = _looked_up(pulses, sizes, MOMENT)["job_nodes"]
         rows = (
-            pulses.join(sizes, on=MOMENT, maintain_order="left")
+            pulses.with_columns(job_nodes)
+            .filter(due & job_nodes.is_not_null())
             .unique([*MOMENT, "node", "gpu_key"], keep="first")
             .sort(*MOMENT, "node", "gpu_key")
             .with_columns(pl.col(pl.Float32).cast(pl.Float64))
@@ -144,3 +169,8 @@ class Gangs:
             self._state[name] = episodes.still_open(found)
             verdicts += verdicts_of(rule, found)
         return verdicts
+
+
+def _looked_up(rows: pl.DataFrame, table: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """The table's row for each of `rows`. A join of the whole would copy all their columns."""
+    return rows[list(key)].join(table, on=key, how="left", maintain_order="left")

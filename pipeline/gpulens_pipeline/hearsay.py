@@ -5,6 +5,7 @@ Of two words on a run, the same one stands in whichever order they come, and how
 
 import msgspec
 
+from gpulens_core.job_rows import said_columns
 from gpulens_core.scheduling import QUEUED, UNFINISHED, SchedulerJob
 
 # Two pollers' clocks, or their surveys' lengths, may differ by this much.
@@ -29,11 +30,15 @@ class Word(msgspec.Struct, frozen=True, array_like=True, gc=False):
         """Only a clearly later word takes a run back: a workload can be suspended, or scaled up again."""
         return self.ts + SKEW_US * (2 if self.finished else 0 if self.queued else 1)
 
+    def said(self) -> bytes:
+        """As JSON: the columns of `jobs` that it fills, and its CPU time."""
+        return msgspec.json.encode(said_columns(self.job) | {"cpu_time_s": self.job.cpu_time_s})
+
 
 def later(one: Word | None, other: Word) -> Word:
     if one is None or one.standing < other.standing:
         return other
-    return one if one.standing > other.standing else max(one, other, key=msgspec.msgpack.encode)
+    return one if one.standing > other.standing else max(one, other, key=Word.said)
 
 
 class Hearsay(msgspec.Struct, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from gpulens_pipeline import causes
@@ -22,10 +23,11 @@ def merge(
     incidents: list[Incident], verdicts: Iterable[Verdict], past: Sequence[tuple[Verdict, str]] = ()
 ) -> Merged:
     """A verdict that comes late may still find its incident through one of the `past`."""
-    incidents, changed, unplaced = list(incidents), {}, []
+    incidents, changed = list(incidents), {}
     homes = {member: incident for incident in incidents for member in incident.open}
     latest = {name: home.open[name] for name, home in homes.items()}
-    fresh, ended = [], []
+    fresh: list[Verdict] = []
+    ended = []
     for verdict in verdicts:
         if home := homes.get(verdict.id):
             latest[verdict.id], changed[home.id] = verdict, home
@@ -33,6 +35,7 @@ def merge(
             ended += [] if verdict.closed_at is None else [(verdict, home.id)]
         else:
             fresh.append(verdict)
+    unplaced, fresh = _set_aside(fresh, chain(latest.values(), (verdict for verdict, _ in past)))
     members = _Members()
     by_id, anew = {incident.id: incident for incident in incidents}, {verdict.id for verdict in fresh}
     for verdict, name in past if fresh else ():
@@ -53,6 +56,18 @@ def merge(
         changed[home.id] = home
         ended += [] if verdict.closed_at is None else [(verdict, home.id)]
     return Merged(incidents, list(changed.values()), unplaced, ended)
+
+
+def _set_aside(fresh: list[Verdict], members: Iterable[Verdict]) -> tuple[list[Verdict], list[Verdict]]:
+    """The open suspects that nothing could want, and the rest. Most nodes of a busy cluster are suspects."""
+    braked = {each.kind for each in chain(members, fresh) if each.role == "brake"}
+    unwanted, rest = [], []
+    for each in fresh:
+        if each.role != "aside" or each.shared is None or each.kind in braked:
+            rest.append(each)
+        elif each.closed_at is None:
+            unwanted.append(each)
+    return unwanted, rest
 
 
 class _Members:

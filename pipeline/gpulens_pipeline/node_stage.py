@@ -11,6 +11,7 @@ from gpulens_pipeline.batch import Mark
 from gpulens_pipeline.engine import Engine
 from gpulens_pipeline.event_time import closed_until
 from gpulens_pipeline.intake import SECOND, Intake, IntakeState
+from gpulens_pipeline.packed_rows import encode_rows
 from gpulens_pipeline.pulses import encode_pulses
 from gpulens_pipeline.register import Register
 from gpulens_pipeline.stage import Drained, Frames, Stamp
@@ -61,12 +62,13 @@ class NodeStage:
     def drain(self, stamp: Stamp) -> Drained:
         tables = {table: pl.concat(parts) for table, parts in self._tables.items()}
         tables |= self._intake.register.tables()
+        features, cgroups = tables.get("features"), tables.get("cgroup_samples")
         summary = Summary(
             lane=stamp.lane,
             number=stamp.number,
             watermark_us=self._intake.arrived_us,
             verdicts=list(self._verdicts.values()),
-            usage=usage_of(tables["features"], self._timing.window_s) if "features" in tables else [],
+            on_gpus=b"" if features is None else encode_rows(usage_of(features, self._timing.window_s)),
             node_stopped=self._node_stopped,
             clocks=[
                 NodeClock(
@@ -77,7 +79,7 @@ class NodeStage:
                 for live in [node.status == "live"]
             ],
             pulses=encode_pulses(pl.concat(self._pulses)) if self._pulses else b"",
-            hosts=host_usage_of(tables["cgroup_samples"]) if "cgroup_samples" in tables else [],
+            on_hosts=b"" if cgroups is None else encode_rows(host_usage_of(cgroups)),
             hearsay=dict(self._intake.register.hearsay),
         )
         self._begin_output()

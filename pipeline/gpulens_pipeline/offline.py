@@ -14,9 +14,10 @@ from gpulens_pipeline.engine import Engine
 from gpulens_pipeline.event_time import closed_until
 from gpulens_pipeline.gangs import CLOCKS, Gangs
 from gpulens_pipeline.learning.timetable import Timetable
+from gpulens_pipeline.packed_rows import encode_rows
 from gpulens_pipeline.stage import Frames, Stamp
 from gpulens_pipeline.summary import Summary
-from gpulens_pipeline.usage import HostUsage, Usage, host_usage_of, usage_of
+from gpulens_pipeline.usage import HOST_USAGE, USAGE, host_usage_of, usage_of
 from gpulens_pipeline.verdicts import Verdict
 
 # A symptom last seen longer than this before its node's log ends is over.
@@ -34,8 +35,8 @@ class Diagnosis:
         self._engine = Engine(settings)
         self._gangs = Gangs(settings)
         self._verdicts: dict[str, Verdict] = {}
-        self._usage: list[Usage] = []
-        self._hosts: list[HostUsage] = []
+        self._usage = [USAGE.to_frame()]
+        self._hosts = [HOST_USAGE.to_frame()]
         self._last_ms: dict[tuple[str, str], int] = {}
 
     def feed(self, tables: Frames) -> Frames:
@@ -72,7 +73,8 @@ class Diagnosis:
         tables = self._step(Batch(pl.DataFrame(ends, schema=CLOCK_SCHEMA, orient="row"), {}), final=True)
         cluster = ClusterStage(self._settings)
         verdicts = [self._at_end(verdict) for verdict in self._verdicts.values()]
-        cluster.take(Summary("import", 0, 0, verdicts, self._usage, hosts=self._hosts), 0)
+        on_gpus, on_hosts = (encode_rows(pl.concat(parts)) for parts in (self._usage, self._hosts))
+        cluster.take(Summary("import", 0, 0, verdicts, on_gpus=on_gpus, on_hosts=on_hosts), 0)
         # No more of any job will come.
         cluster.take(Summary("import", 1, round(self._settings.pipeline.job_end_s * 1e6) + 1, [], []), 0)
         cluster.settle(0)
@@ -88,9 +90,9 @@ class Diagnosis:
         of_gangs = self._gangs.judge(self._clocks(live=not final), 0, final=final)
         self._verdicts.update((verdict.id, verdict) for verdict in (*output.verdicts, *of_gangs))
         if "features" in output.tables:
-            self._usage += usage_of(output.tables["features"], self._settings.pipeline.window_s)
+            self._usage.append(usage_of(output.tables["features"], self._settings.pipeline.window_s))
         if "cgroup_samples" in output.tables:
-            self._hosts += host_usage_of(output.tables["cgroup_samples"])
+            self._hosts.append(host_usage_of(output.tables["cgroup_samples"]))
         return output.tables
 
     def _clocks(self, live: bool) -> pl.DataFrame:

@@ -1,15 +1,13 @@
 """The few figures per GPU and window by which the cluster stage compares the GPUs of a job."""
 
-import io
 from collections.abc import Sequence
 
 import polars as pl
 
 from gpulens_core.records import EPOCH_MS
-from gpulens_core.tables import conform
-from gpulens_core.wire import MalformedMessage
 from gpulens_detectors.rule import Rule
 from gpulens_pipeline.episodes import IDENTITY, OWNER
+from gpulens_pipeline.packed_rows import decode_rows, encode_rows
 
 MAX_PULSES = 4_000_000  # in one summary
 _FIGURES = (
@@ -53,18 +51,8 @@ def pulses_of(features: pl.DataFrame, rules: Sequence[Rule]) -> pl.DataFrame:
 
 
 def encode_pulses(pulses: pl.DataFrame) -> bytes:
-    data = io.BytesIO()
-    pulses.write_parquet(data, statistics=False)
-    return data.getvalue()
+    return encode_rows(pulses)
 
 
 def decode_pulses(data: bytes) -> pl.DataFrame:
-    if not data:
-        return PULSES.to_frame()
-    try:
-        # Parquet can hold any number of like rows in a few bytes.
-        if (rows := pl.scan_parquet(data).select(pl.len()).collect().item()) > MAX_PULSES:
-            raise MalformedMessage(f"{rows} pulses is over the limit of {MAX_PULSES}")
-        return conform(pl.read_parquet(data), PULSES)
-    except pl.exceptions.PolarsError as error:
-        raise MalformedMessage(str(error)) from error
+    return decode_rows(data, PULSES, MAX_PULSES)

@@ -8,7 +8,7 @@ import polars as pl
 
 from gpulens_core.wire import MalformedMessage
 from gpulens_pipeline.hearsay import Hearsay
-from gpulens_pipeline.usage import HostUsage, Usage
+from gpulens_pipeline.released_usage import HostUsage, Usage
 from gpulens_pipeline.verdicts import Verdict
 
 _HEADER = b"GS\x01"
@@ -17,7 +17,7 @@ MAX_EXPANDED_BYTES = 128 * 2**20
 State = TypeVar("State", bound=msgspec.Struct)
 
 
-class NodeClock(msgspec.Struct, frozen=True, array_like=True):
+class NodeClock(msgspec.Struct, frozen=True, array_like=True, gc=False):
     cluster: str
     node: str
     closed_ms: int  # the end of its last closed window, on its own clock
@@ -31,12 +31,14 @@ class Summary(msgspec.Struct, frozen=True):
     number: int
     watermark_us: int  # the arrival time that the partition has been read to
     verdicts: list[Verdict]
-    usage: list[Usage]
+    usage: list[Usage] = []  # this and `hosts` only from earlier releases
     node_stopped: bool = False
     clocks: list[NodeClock] = []
     pulses: bytes = b""
     hosts: list[HostUsage] = []
     hearsay: dict[str, Hearsay] = {}  # by cluster
+    on_gpus: bytes = b""  # these two and `pulses` are from `encode_rows`
+    on_hosts: bytes = b""
 
 
 def encode_summary(summary: Summary) -> bytes:

@@ -1,6 +1,8 @@
 """What each run used of each node, as sums, peaks and sets: these add up however the batches are cut."""
 
-import msgspec
+import zlib
+from typing import TypeVar
+
 import polars as pl
 
 from gpulens_pipeline.batch import GPU_KEY, NODE
@@ -9,63 +11,62 @@ _IDLE_WAIT_PCT = 99
 _WORKING_WAIT_PCT = 95  # making a context, or copying a little, keeps a GPU less busy than that
 _LAYERS = ("io", "cpu", "memory")
 
-
-class Usage(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Of a node's GPUs."""
-
-    cluster: str
-    node: str
-    run_id: str
-    job: str | None
-    user: str | None
-    namespace: str | None
-    simulated: bool
-    start_us: int
-    until_us: int
-    gpus: list[str]
-    gpu_time_s: float
-    measured_s: float  # the part of that time with a known utilization
-    busy_s: float
-    memory_peak_bytes: int | None
-    energy_j: float | None
-    gpus_used: list[str] | None = None
-    gpu_model: str | None = None
-    idle_s: float = 0
-    io_stalled_s: float = 0  # these three are waiting that the layer can account for
-    cpu_stalled_s: float = 0
-    memory_stalled_s: float = 0
-    sm_measured_s: float = 0
-    sm_active_s: float = 0
-    cap_measured_s: float = 0
-    capped_s: float = 0
-    sm_active_peak_pct: float | None = None
-    memory_total_bytes: int | None = None
-    power_peak_w: float | None = None
-    power_limit_w: float | None = None
-
-
-class HostUsage(msgspec.Struct, frozen=True, kw_only=True, array_like=True):
-    """Of a node's CPUs, memory and storage."""
-
-    cluster: str
-    node: str
-    run_id: str
-    first_us: int
-    last_us: int
-    samples: int
-    memory_peak_bytes: int | None
-    # Of each of HOST_RATES: the sum of its readings, and their number.
-    sums: list[float]
-    counts: list[int]
-
+_PLACE = dict.fromkeys((*NODE, "run_id"), pl.String())
+SUMS = (
+    *("gpu_time_s", "busy_s", "idle_s", "energy_j"),
+    "measured_s",  # the part of `gpu_time_s` with a known utilization
+    *("io_stalled_s", "cpu_stalled_s", "memory_stalled_s"),  # waiting that the layer can account for
+    *("sm_measured_s", "sm_active_s", "cap_measured_s", "capped_s"),
+)
+# Labels too, so that the order of the nodes cannot matter.
+PEAKS = (
+    dict.fromkeys(("until_us", "memory_peak_bytes", "memory_total_bytes"), pl.Int64())
+    | dict.fromkeys(("sm_active_peak_pct", "power_peak_w", "power_limit_w"), pl.Float64())
+    | dict.fromkeys(("gpu_model", "job", "user", "namespace"), pl.String())
+    | {"simulated": pl.Boolean()}
+)
+SETS = ("gpus", "gpus_used")  # of marks
+TOTALS = pl.Schema(
+    {"start_us": pl.Int64()}
+    | dict.fromkeys(SUMS, pl.Float64())
+    | PEAKS
+    | dict.fromkeys(SETS, pl.List(pl.UInt64))
+)
+USAGE = pl.Schema({**_PLACE, **TOTALS})  # of a node's GPUs
 
 HOST_RATES = ("cpu_used_cores", "io_read_bytes_per_s", "io_write_bytes_per_s")
+HOST_COUNTS = tuple(f"{name}_count" for name in HOST_RATES)
+# Of each rate: the sum of its readings, and their number.
+HOST_TOTALS = pl.Schema(
+    dict.fromkeys(("first_us", "last_us", "samples", "memory_peak_bytes", *HOST_COUNTS), pl.Int64())
+    | dict.fromkeys(HOST_RATES, pl.Float64())
+)
+HOST_USAGE = pl.Schema({**_PLACE, **HOST_TOTALS})  # of a node's CPUs, memory and storage
+
+Checksum = TypeVar("Checksum", int, pl.Expr)
 
 
-def usage_of(features: pl.DataFrame, window_s: int) -> list[Usage]:
+def mark(node: Checksum, gpu: Checksum) -> Checksum:
+    """It tells a run's GPUs apart. UUIDs would be most of the saved state."""
+    return node * 2**32 + gpu
+
+
+def checksum(name: str) -> int:
+    return zlib.crc32(name.encode())
+
+
+def _checksums(names: pl.Series) -> pl.Series:
+    """Polars' own hashes may change with its release."""
+    distinct = names.unique()
+    sums = pl.Series(list(map(zlib.crc32, distinct.cast(pl.Binary).to_list())), dtype=pl.UInt64)
+    return names.replace_strict(distinct, sums, return_dtype=pl.UInt64)
+
+
+def usage_of(features: pl.DataFrame, window_s: int) -> pl.DataFrame:
     """A GPU under MIG is counted through its slices, and a shared one for its main tenant alone."""
     seconds, wait, energy = pl.col("sampled_s"), pl.col("wait_pct"), pl.col("energy_used_j")
-    sm, capped, key = pl.col("sm_active_pct"), pl.col("throttled_power_cap_pct"), GPU_KEY.fill_null("")
+    sm, capped = pl.col("sm_active_pct"), pl.col("throttled_power_cap_pct")
+    key = mark(*map(pl.lit, map(_checksums, features.select("node", GPU_KEY.fill_null("")))))
     is_slice = pl.col("parent_uuid").is_not_null()
     stalls = {layer: pl.col(f"{layer}_stall_pct") for layer in _LAYERS}
     worst = pl.max_horizontal(stalls.values())
@@ -81,12 +82,12 @@ def usage_of(features: pl.DataFrame, window_s: int) -> list[Usage]:
         "cap_measured_s": pl.when(capped.is_not_null()).then(seconds),
         "capped_s": seconds * capped / 100,
     }
-    rows = features.lazy()
+    rows = features.lazy().with_columns(gpus=key)
     if features["parent_uuid"].count():
         rows = rows.with_columns(energy_used_j=pl.when(is_slice).then(_slice_energy()).otherwise(energy))
     totals = (
         rows.filter(pl.col("run_id").is_not_null(), is_slice | pl.col("mig_enabled").ne_missing(1))
-        .with_columns(**sums, gpus=key, gpus_used=pl.when(wait <= _WORKING_WAIT_PCT).then(key))
+        .with_columns(**sums, gpus_used=pl.when(wait <= _WORKING_WAIT_PCT).then("gpus"))
         .group_by(*NODE, "run_id", maintain_order=True)
         .agg(
             pl.col("job", "user", "namespace", "gpu_model").last(),
@@ -103,7 +104,7 @@ def usage_of(features: pl.DataFrame, window_s: int) -> list[Usage]:
         )
         .with_columns(pl.col("gpus_used").list.drop_nulls())
     )
-    return [Usage(**row) for row in totals.collect().iter_rows(named=True)]
+    return totals.select(USAGE.names()).cast(USAGE).collect()
 
 
 def _slice_energy() -> pl.Expr:
@@ -116,7 +117,7 @@ def _slice_energy() -> pl.Expr:
     return pl.col("energy_used_j").max().over(card) * share
 
 
-def host_usage_of(samples: pl.DataFrame) -> list[HostUsage]:
+def host_usage_of(samples: pl.DataFrame) -> pl.DataFrame:
     """From `cgroup_samples`, which also cover a job that has no GPU, or only a part of a shared one."""
     totals = (
         samples.lazy()
@@ -130,10 +131,5 @@ def host_usage_of(samples: pl.DataFrame) -> list[HostUsage]:
             samples=pl.len(),
             memory_peak_bytes=pl.col("memory_unreclaimable_bytes").max(),
         )
-        .select(
-            *(*NODE, "run_id", "first_us", "last_us", "samples", "memory_peak_bytes"),
-            sums=pl.concat_list(HOST_RATES),
-            counts=pl.concat_list(f"{name}_count" for name in HOST_RATES),
-        )
     )
-    return [HostUsage(**row) for row in totals.collect().iter_rows(named=True)]
+    return totals.select(HOST_USAGE.names()).cast(HOST_USAGE).collect()

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from gpulens_pipeline.ledger.job import Charge
+from gpulens_pipeline.ledger import shelf
+from gpulens_pipeline.ledger.charges import Charge
 from support.ledgers import Books, from_agent, job, roster, usage
 from support.stages import micros
 
@@ -74,7 +75,8 @@ def test_an_old_job_that_the_scheduler_still_remembers_keeps_its_profile():
     assert (books.written, *books.get("gpu_time_s")) == (1, 60)
 
 
-def test_a_refresh_rewrites_no_queued_job_and_repacks_no_ended_one():
+def test_a_refresh_rewrites_no_queued_job_and_repacks_no_ended_one(monkeypatch):
+    monkeypatch.setattr(shelf, "PAGE_RUNS", 256)
     queued = [job("queued", run_id=f"q{n}") for n in range(600)]
     ended = [job("completed", run_id=f"e{n}", start=0, end=5) for n in range(600)]
     books = Books().step(10, roster(10, *queued, *ended))

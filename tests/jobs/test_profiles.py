@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import cache
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -13,9 +14,10 @@ from gpulens_core.scheduling import NodeCapacity
 from gpulens_core.tables import SCHEMAS, conform
 from gpulens_core.topology import GpuPlace
 from gpulens_pipeline.incidents import Incident
-from gpulens_pipeline.ledger.bottleneck import bottleneck_of
+from gpulens_pipeline.ledger.bottleneck import bottleneck, lost_by_layer
 from gpulens_pipeline.ledger.charges import charges_of
-from gpulens_pipeline.ledger.job import Charge
+from gpulens_pipeline.ledger.runs import RUNS
+from gpulens_pipeline.released_usage import usage_frame
 from gpulens_pipeline.telling import finding_row
 from gpulens_pipeline.usage import usage_of
 from gpulens_pipeline.verdicts import Verdict
@@ -107,7 +109,8 @@ def test_cuts_between_messages_change_nothing():
 def used(*rows):
     window = {"ts": datetime(2026, 3, 1, tzinfo=UTC), "cluster": "lab", "node": "n1", "simulated": False}
     features = pl.DataFrame([window | {"sampled_s": 10.0} | row for row in rows], infer_schema_length=None)
-    return {each.run_id: each for each in usage_of(conform(features, SCHEMAS["features"]), 10)}
+    found = usage_of(conform(features, SCHEMAS["features"]), 10)
+    return {row["run_id"]: SimpleNamespace(**row) for row in found.to_dicts()}
 
 
 @pytest.mark.parametrize("repeated", [None, 4000.0])
@@ -140,7 +143,7 @@ def test_waiting_is_laid_to_the_worst_stall_and_only_as_far_as_that_goes():
 
 
 @pytest.mark.parametrize(
-    ("measured", "charges", "row", "bottleneck"),
+    ("measured", "charges", "row", "expected"),
     [
         (usage(0, 1000), {}, {}, "gpu"),
         (usage(0, 20), {}, {}, None),
@@ -153,8 +156,11 @@ def test_waiting_is_laid_to_the_worst_stall_and_only_as_far_as_that_goes():
         (usage(0, 1000), {"hang": 700}, {}, "idle"),
     ],
 )
-def test_the_bottleneck(measured, charges, row, bottleneck):
-    assert bottleneck_of(measured, [Charge(*each) for each in charges.items()], row) == bottleneck
+def test_the_bottleneck(measured, charges, row, expected):
+    charged = [{"finding": "f", "kind": kind, "lost_s": lost_s} for kind, lost_s in charges.items()]
+    schema = {"charges": RUNS["charges"], "cpus": pl.Float64, "cpu_used_cores": pl.Float64}
+    run = usage_frame([measured]).hstack(pl.DataFrame([row | {"charges": charged}], schema))
+    assert run.with_columns(**lost_by_layer()).select(bottleneck()).item() == expected
 
 
 def test_an_incident_of_several_jobs_is_split_and_spares_its_suspect():

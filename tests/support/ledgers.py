@@ -7,9 +7,10 @@ from gpulens_core.scheduling import SchedulerJob
 from gpulens_core.settings.pipeline import PipelineSettings
 from gpulens_core.tables import SCHEMAS
 from gpulens_pipeline.ledger.book import Ledger
+from gpulens_pipeline.packed_rows import encode_rows
 from gpulens_pipeline.register import Register
+from gpulens_pipeline.released_usage import Usage, usage_frame
 from gpulens_pipeline.summary import Summary, decode_summary, encode_summary
-from gpulens_pipeline.usage import Usage
 from support.stages import micros, saved_and_loaded
 
 
@@ -51,13 +52,13 @@ class Books:
                 register.take_roster(wire.decode(wire.encode(each)))
             elif isinstance(each, wire.Message):
                 register.take_message(each)
-        used = [each for each in inputs if isinstance(each, Usage)]
-        summary = Summary("lane", 0, micros(at_s), [], used, hearsay=dict(register.hearsay))
+        used = encode_rows(usage_frame(each for each in inputs if isinstance(each, Usage)))
+        summary = Summary("lane", 0, micros(at_s), [], on_gpus=used, hearsay=dict(register.hearsay))
         ledger.take(decode_summary(encode_summary(summary)))
         for finding, charges in findings:
             ledger.charge({"cluster": "lab", "end": None} | finding, charges)
         ledger.end_quiet(micros(at_s))
-        rows = pl.DataFrame(ledger.drain(), schema=SCHEMAS["jobs"])
+        rows = SCHEMAS["jobs"].to_frame() if (drained := ledger.drain()) is None else drained
         seconds = (pl.col(pl.Datetime).dt.epoch("us") - micros(0)) / 1e6
         self.rows |= {row["run_id"]: row for row in rows.with_columns(seconds).to_dicts()}
         self.written += rows.height

@@ -12,7 +12,7 @@ from gpulens_core.store import disk
 from gpulens_core.store.lane import Draft, Lane, Snapshot
 
 # Raise it when a stage's state changes in a way that the release before would misread.
-STATE_VERSION = 3
+STATE_VERSION = 4
 _SNAPSHOTS, _OUTBOX = "snapshots", "outbox"
 _SUFFIXES = {_SNAPSHOTS: "zip", _OUTBOX: "summary"}
 

@@ -6,80 +6,93 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
+import polars as pl
 
-from gpulens_core.job_rows import job_id
 from gpulens_core.settings.pipeline import PipelineSettings
-from gpulens_pipeline.hearsay import SKEW_US, Hearsay, Word, later
+from gpulens_core.tables import conform
 from gpulens_pipeline.intake import SECOND
-from gpulens_pipeline.ledger.job import Charge, Job
-from gpulens_pipeline.ledger.measured import OnGpus, host_sum
-from gpulens_pipeline.ledger.row import job_row
+from gpulens_pipeline.ledger.charges import Charge, with_charges
+from gpulens_pipeline.ledger.measured import with_hosts, with_usage
+from gpulens_pipeline.ledger.news import News
+from gpulens_pipeline.ledger.released import SavedJob, released_runs
+from gpulens_pipeline.ledger.row import job_rows
+from gpulens_pipeline.ledger.runs import (
+    AT_FIRST,
+    HAS_ROW,
+    HELD_OPEN,
+    HOST_NODES,
+    NAMES,
+    RUNS,
+    SOURCES,
+    STALE,
+    WAITING,
+    has_ended,
+)
 from gpulens_pipeline.ledger.shelf import Shelf
+from gpulens_pipeline.ledger.words import KEEP_ENDED_US, unlisted, with_losses, with_words
 from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.summary import Summary, from_frame, to_frame
 
 log = logging.getLogger(__name__)
 
 MAX_RUNS = 2_000_000  # queued, running and lately ended
-# A node that was cut off may yet bring more of a job from its spool.
-_KEEP_ENDED_US = 86_400 * SECOND
-_WARN_EVERY_US = 3600 * SECOND
+_HOUR_US = 3600 * SECOND
+_NO_RUNS = RUNS.to_frame()
+_UNCHANGED = {"changed": False, "at_once": False}
 
 
 class _Saved(msgspec.Struct):
     charged: dict[str, dict[str, Charge]] = {}  # by open finding and run
     complete_us: dict[str, dict[str, int]] = {}  # by cluster and scheduler
     read_to_us: int = 0  # the watermark of the last summary
+    in_columns: bool = False  # the runs, which earlier releases saved as objects
 
 
 class Ledger:
-    def __init__(self, timing: PipelineSettings, state: Frames, upgraded: Iterable[Job] = ()) -> None:
+    def __init__(self, timing: PipelineSettings, state: Frames, released: Iterable[SavedJob] = ()) -> None:
         self._job_end_us = timing.job_end_s * SECOND
         self._give_up_us = timing.forget_silent_s * SECOND
+        self._has_ended = has_ended(self._job_end_us)
         self._saved = from_frame(state.get("jobs"), _Saved)
-        self._running = Shelf(state.get("jobs.running"), at_hand=True)
-        self._queued, self._ended = Shelf(state.get("jobs.queued")), Shelf(state.get("jobs.ended"))
-        self._due: dict[str, Job] = {}
+        self._news, self._due = News(), _NO_RUNS
         self._warned_us: float = -math.inf
-        for job in upgraded:
-            self._file(job)
+        if self._saved.in_columns:
+            self._running = conform(state["jobs.running"], RUNS)
+            self._queued, self._ended = Shelf(state["jobs.queued"]), Shelf(state["jobs.ended"])
+        else:
+            self._running, self._queued, self._ended = _NO_RUNS, Shelf(), Shelf()
+            for runs in released_runs(state, released):
+                self._file(runs.with_columns(**_UNCHANGED))
+            self._saved.in_columns = True
 
     def state(self) -> Frames:
-        shelves = {"running": self._running, "queued": self._queued, "ended": self._ended}
-        return {"jobs": to_frame(self._saved)} | {
-            f"jobs.{name}": each.state() for name, each in shelves.items()
+        return {
+            "jobs": to_frame(self._saved),
+            "jobs.running": self._running,
+            "jobs.queued": self._queued.state(),
+            "jobs.ended": self._ended.state(),
         }
 
     @property
     def has_output(self) -> bool:
-        return bool(self._due)
+        """As of the last `end_quiet`."""
+        return bool(self._due.height)
 
-    def drain(self) -> list[dict[str, Any]]:
-        due, self._due = self._due, {}
-        return [job_row(job, job.has_ended(self._job_end_us)) for job in due.values()]
+    def drain(self) -> pl.DataFrame | None:
+        self._update()
+        due, self._due = self._due, _NO_RUNS
+        return job_rows(due) if due.height else None
 
     def take(self, summary: Summary) -> None:
+        """If its usage is malformed, this raises MalformedMessage once it has taken the rest."""
         now_us = self._saved.read_to_us = summary.watermark_us
         for cluster, hearsay in summary.hearsay.items():
-            self._hear(cluster, hearsay, now_us)
-        for usage in summary.usage:
-            job = self._open(usage.cluster, usage.run_id)
-            if job.gpus:
-                job.gpus.add(usage)
-            else:
-                job.gpus = OnGpus.of(usage)
-            self._lives(job, now_us)
-        for host in summary.hosts:
-            job = self._open(host.cluster, host.run_id)
-            job.hosts[host.node] = host_sum(job.hosts.get(host.node), host)
-            if job.gpus and not job.word:  # its processes may outlast its time on GPUs
-                self._changed(job)
-            else:
-                self._lives(job, now_us)
-        if summary.node_stopped:
-            stopped = {clock.node for clock in summary.clocks if not clock.live}
-            for job in [job for job in self._running if job.unwritten and not stopped.isdisjoint(job.nodes)]:
-                self._changed(self._open(job.cluster, job.run_id), at_once=True)
+            self._news.add_hearsay(cluster, hearsay, now_us)
+            complete_us = self._saved.complete_us.setdefault(cluster, {})
+            for scheduler, ts in hearsay.complete.items():
+                if ts > complete_us.get(scheduler, 0):
+                    complete_us[scheduler], self._news.surveyed = ts, True
+        self._news.add_usage(summary)
 
     def charge(self, finding: Mapping[str, Any], charges: dict[str, Charge]) -> None:
         """`charges` are by run id, and replace the finding's earlier ones."""
@@ -88,113 +101,113 @@ class Ledger:
         if still_open:
             self._saved.charged[name] = charges
         for run_id in before | charges:
-            if still_open and before.get(run_id) == charges.get(run_id):
-                continue
-            job = self._open(finding["cluster"], run_id)
-            job.charges.pop(name, None)
-            job.charges |= {name: charges[run_id]} if run_id in charges else {}
-            self._changed(job, at_once=not still_open or (run_id in before) != (run_id in charges))
+            if not still_open or before.get(run_id) != charges.get(run_id):
+                kind, lost_s = (
+                    (charge.kind, charge.lost_s) if (charge := charges.get(run_id)) else (None, None)
+                )
+                at_once = not still_open or (run_id in before) != (run_id in charges)
+                self._news.charges.append((finding["cluster"], run_id, name, kind, lost_s, at_once))
 
     def end_quiet(self, horizon_us: int) -> None:
         """A job has ended once every partition has been read well past its last sign of life."""
-        quiet_us, given_up_us = horizon_us - self._job_end_us, horizon_us - self._give_up_us
-        quiet = [
-            self._open(job.cluster, job.run_id)
-            for job in [job for job in self._running if job.heard_us < quiet_us]
-            if job.heard_us < given_up_us or not job.is_held_open()
-        ]
-        for job in (*quiet, *self._queued.take_older(given_up_us)):
-            job.quiet = True
-            if job.has_row:
-                self._changed(job, at_once=True)
-        self._ended.take_older(horizon_us - _KEEP_ENDED_US)
+        self._update()
+        heard_us, given_up_us = pl.col("heard_us"), round(horizon_us - self._give_up_us)
+        silent = heard_us < round(horizon_us - self._job_end_us)
+        quiet = self._take_running(silent & ((heard_us < given_up_us) | ~HELD_OPEN))
+        if parts := [*quiet, *self._queued.take_older(given_up_us)]:
+            self._file(pl.concat(parts).filter(HAS_ROW).with_columns(quiet=True, changed=True, at_once=True))
+        self._ended.take_older(horizon_us - KEEP_ENDED_US, slack_us=_HOUR_US)
 
-    def _hear(self, cluster: str, hearsay: Hearsay, now_us: int) -> None:
-        complete_us = self._saved.complete_us.setdefault(cluster, {})
-        for source, words in (("listed", hearsay.listed), ("local", hearsay.local)):
-            for word in words.values():
-                self._take_word(cluster, source, word, now_us)
-        for run_id, last_us in hearsay.gone.items():
-            self._lose(cluster, run_id, last_us)
-        if any(ts > complete_us.get(scheduler, 0) for scheduler, ts in hearsay.complete.items()):
-            complete_us |= {name: max(ts, complete_us.get(name, 0)) for name, ts in hearsay.complete.items()}
-            unfinished = (job for jobs in (self._running, self._queued) for job in jobs)
-            for job in [job for job in unfinished if job.cluster == cluster and self._is_unlisted(job)]:
-                self._lose(cluster, job.run_id, job.listed.ts if job.listed else 0)
+    def _update(self) -> None:
+        news, self._news = self._news, News()
+        if frames := news.frames():
+            self._file(self._with_news(self._open(frames), frames))
+        if news.surveyed:
+            wanted = unlisted(self._saved.complete_us)
+            columns = (pl.col(NAMES.names()), pl.col("listed_ts").alias("last_us"))
+            running = self._running.lazy().filter(wanted).select(columns).collect(engine="in-memory")
+            if (gone := pl.concat([running, *self._queued.look_up(wanted, *columns)])).height:
+                self._file(with_losses(self._open({"gone": gone}), gone))
+        if news.stopped_nodes:
+            is_stopped = pl.element().is_in(news.stopped_nodes)
+            stopped = pl.any_horizontal(
+                each.list.eval(is_stopped).list.any() for each in (pl.col("nodes"), HOST_NODES)
+            )
+            for runs in self._take_running(pl.col("unwritten") & stopped.fill_null(False)):
+                self._file(runs.with_columns(changed=True, at_once=True))
 
-    def _is_unlisted(self, job: Job) -> bool:
-        """Whether a complete survey has since been without it."""
-        if not (job.listed and job.is_held_open()):
-            return False
-        return job.listed.ts + SKEW_US < self._saved.complete_us[job.cluster].get(job.listed.job.scheduler, 0)
+    def _with_news(self, runs: pl.DataFrame, news: Frames) -> pl.DataFrame:
+        for source in SOURCES:
+            if source in news:
+                runs = with_words(runs, news[source], source, self._saved.complete_us)
+        adders = {"gone": with_losses, "usage": with_usage, "hosts": with_hosts, "charges": with_charges}
+        for name, add in adders.items():
+            if name in news:
+                runs = add(runs, news[name])
+        return runs.with_columns(pl.col("heard_us").fill_null(self._saved.read_to_us))
 
-    def _take_word(self, cluster: str, source: str, word: Word, now_us: int) -> None:
-        # A scheduler may remember a run for longer than this does. A new row would wipe out its profile.
-        last_us = word.job.end or word.job.start or word.job.submitted or word.ts
-        long_over = word.finished and last_us < word.ts - _KEEP_ENDED_US // 2
-        if long_over and not self._knows(job_id(cluster, word.job.run_id)):
-            return
-        job = self._open(cluster, word.job.run_id)
-        old, vanished = getattr(job, source), job.vanished
-        if later(old, word) is old:
-            self._file(job)
-            return
-        setattr(job, source, word)
-        if job.listed and self._is_unlisted(job):
-            job.gone_us = max(job.gone_us, job.listed.ts)
-        news = old is None or old.job != word.job or vanished != job.vanished
-        if news or job.quiet or not (word.queued or word.finished):
-            self._lives(job, now_us, at_once=news)
-        else:  # the same again, with no run time to bring up to date
-            job.heard_us = max(job.heard_us, now_us)
-            self._file(job)
+    def _open(self, news: Frames) -> pl.DataFrame:
+        """The runs that `news` is of, out of their places until they are filed."""
+        named = pl.concat(
+            rows.select(*NAMES, long_over="long_over" if name in SOURCES else False)
+            for name, rows in news.items()
+        )
+        room = MAX_RUNS - self._running.height - len(self._queued) - len(self._ended)
+        found = self._take_running(pl.col("id").is_in(named["id"].implode()))
+        for shelf in (self._queued, self._ended):
+            named = _without(named, found[-1:])
+            found += shelf.take(named["id"])
+        new = _without(named, found[-1:]).filter(~pl.col("long_over")).unique("id", maintain_order=True)
+        if new.height > room:
+            self._warn(new["id"][-1])
+        new = new.head(max(room, 0))
+        if new.height:
+            found.append(conform(new.with_columns(**AT_FIRST), RUNS))
+        return pl.concat(found or [_NO_RUNS], rechunk=True).with_columns(**_UNCHANGED)
 
-    def _lose(self, cluster: str, run_id: str, last_us: int) -> None:
-        job = self._open(cluster, run_id)
-        job.gone_us = max(job.gone_us, last_us)
-        self._changed(job, at_once=True)
+    def _take_running(self, wanted: pl.Expr) -> list[pl.DataFrame]:
+        chosen = self._running.select(wanted).to_series()
+        if not chosen.any():
+            return []
+        taken, self._running = self._running.filter(chosen), self._running.filter(~chosen)
+        return [taken]
 
-    def _knows(self, name: str) -> bool:
-        return name in self._running or name in self._queued or name in self._ended
-
-    def _open(self, cluster: str, run_id: str) -> Job:
-        """The job, out of its place until it is filed."""
-        name = job_id(cluster, run_id)
-        found = self._running.take(name) or self._queued.take(name) or self._ended.take(name)
-        return found or Job(cluster, run_id, heard_us=self._saved.read_to_us)
-
-    def _lives(self, job: Job, now_us: int, *, at_once: bool = False) -> None:
-        at_once |= job.quiet or job.vanished
-        job.heard_us, job.quiet = max(job.heard_us, now_us), False
-        self._changed(job, at_once=at_once)
-
-    def _changed(self, job: Job, *, at_once: bool = False) -> None:
-        # A run that is known has been taken out, and so always has room.
-        if len(self._running) + len(self._queued) + len(self._ended) >= MAX_RUNS:
-            self._refuse(job)
-            return
-        job.unwritten = True
-        if at_once or job.stale or job.id in self._due or job.has_ended(self._job_end_us):
-            self._write(job)
-        self._file(job)
-
-    def _refuse(self, job: Job) -> None:
-        if self._saved.read_to_us - self._warned_us >= _WARN_EVERY_US:
+    def _warn(self, refused: str) -> None:
+        if self._saved.read_to_us - self._warned_us >= _HOUR_US:
             self._warned_us = self._saved.read_to_us
             log.warning(
-                f"The limit of {MAX_RUNS} runs is reached. New ones, such as {job.id!r}, are left out of "
+                f"The limit of {MAX_RUNS} runs is reached. New ones, such as {refused!r}, are left out of "
                 "`jobs` until older ones have ended. Their samples and findings are kept."
             )
 
-    def _write(self, job: Job) -> None:
-        if job.has_row:
-            job.unwritten, job.written_s, job.written_us = False, job.gpu_time_s, job.heard_us
-            self._due[job.id] = job
+    def _file(self, runs: pl.DataFrame) -> None:
+        """Put them in their places, and those whose row is due among the output."""
+        changed, ended, due = pl.col("changed"), pl.col("ended"), pl.col("due")
+        pressing = pl.col("at_once") | STALE | ended | pl.col("id").is_in(self._due["id"].implode())
+        runs = (
+            runs.lazy()
+            .with_columns(ended=self._has_ended)
+            .with_columns(due=changed & HAS_ROW & pressing, waiting=WAITING & ~ended)
+            .with_columns(
+                unwritten=(pl.col("unwritten") | changed) & ~due,
+                written_s=pl.when(due).then(pl.col("gpu_time_s").fill_null(0)).otherwise("written_s"),
+                written_us=pl.when(due).then("heard_us").otherwise("written_us"),
+            )
+            .collect(engine="in-memory")
+        )
+        ended_now, waiting, kept = runs["ended"], runs["waiting"], runs[RUNS.names()]
+        if runs["due"].any():
+            fresh = runs.filter(runs["due"])
+            self._due = pl.concat([_without(self._due, [fresh]), fresh]) if self._due.height else fresh
+        if ended_now.any():  # one that was given up after a long silence is kept for its day too
+            self._ended.put(
+                kept.filter(ended_now).with_columns(pl.col("heard_us").clip(self._saved.read_to_us))
+            )
+        self._queued.put(kept.filter(waiting))
+        self._running = pl.concat([self._running, kept.filter(~(ended_now | waiting))], rechunk=True)
 
-    def _file(self, job: Job) -> None:
-        if job.has_ended(self._job_end_us):
-            self._ended.put(job)
-        elif job.is_held_open() and job.word and job.word.queued and not job.sampled:
-            self._queued.put(job)
-        else:
-            self._running.put(job)
+
+def _without(rows: pl.DataFrame, others: list[pl.DataFrame]) -> pl.DataFrame:
+    for other in others:
+        rows = rows.filter(~rows["id"].is_in(other["id"].implode()))
+    return rows

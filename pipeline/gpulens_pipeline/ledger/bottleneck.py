@@ -1,10 +1,6 @@
 """What most held a run back. docs/jobs.md gives these rules in words."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-from gpulens_pipeline.ledger.job import Charge
-from gpulens_pipeline.usage import Usage
+import polars as pl
 
 _LAYER_OF_KIND = {
     "io_contention": "io",
@@ -19,23 +15,40 @@ _IDLE, _STALLED, _BUSY = 0.5, 0.1, 0.7
 _ALL_ITS_CPUS = 0.9
 
 
-def bottleneck_of(usage: Usage, charges: Iterable[Charge], row: Mapping[str, Any]) -> str | None:
-    if usage.measured_s < _LEAST_MEASURED_S:
-        return None
-    found = dict.fromkeys(_LAYER_OF_KIND.values(), 0.0)
-    for charge in charges:
-        if layer := _LAYER_OF_KIND.get(charge.kind):
-            found[layer] += charge.lost_s
+def lost_by_layer() -> dict[str, pl.Expr]:
+    """What a run's `charges` lay to each layer."""
+    charge = pl.element().struct
+    return {
+        f"lost_to_{layer}": pl.col("charges")
+        .list.eval(pl.when(charge.field("kind") == kind).then(charge.field("lost_s")))
+        .list.sum()
+        .fill_null(0)
+        for kind, layer in _LAYER_OF_KIND.items()
+    }
+
+
+def bottleneck() -> pl.Expr:
+    """From a run's totals, its `lost_by_layer`, and its row's `cpus` and `cpu_used_cores`."""
+    measured_s, cpus = pl.col("measured_s"), pl.col("cpus")
+    found = {layer: pl.col(f"lost_to_{layer}") for layer in _LAYER_OF_KIND.values()}
     hung_s = found.pop("idle")
     # A GPU that a finding shows to be stalled outright looks idle too.
-    if usage.idle_s + hung_s - sum(found.values()) >= _IDLE * usage.measured_s:
-        return "idle"
-    stalled = {"io": usage.io_stalled_s, "cpu": usage.cpu_stalled_s, "memory": usage.memory_stalled_s}
-    lost_s, layer = max((max(lost_s, stalled.get(layer, 0)), layer) for layer, lost_s in found.items())
-    if lost_s >= _STALLED * usage.measured_s:
-        return layer
-    if usage.busy_s >= _BUSY * usage.measured_s:
-        return "gpu"
-    # As many loaders as cores keep them all busy, and none ever queues.
-    cpus, used = row.get("cpus"), row.get("cpu_used_cores")
-    return "cpu" if cpus and used and used >= _ALL_ITS_CPUS * cpus else None
+    idle_s = pl.col("idle_s") + hung_s - pl.sum_horizontal(found.values())
+    lost = found | {
+        layer: pl.max_horizontal(found[layer], f"{layer}_stalled_s") for layer in ("io", "cpu", "memory")
+    }
+    most_s = pl.max_horizontal(lost.values())
+    worst = pl.coalesce(
+        pl.when(lost[layer] == most_s).then(pl.lit(layer)) for layer in sorted(lost, reverse=True)
+    )
+    return pl.when(measured_s >= _LEAST_MEASURED_S).then(
+        pl.when(idle_s >= _IDLE * measured_s)
+        .then(pl.lit("idle"))
+        .when(most_s >= _STALLED * measured_s)
+        .then(worst)
+        .when(pl.col("busy_s") >= _BUSY * measured_s)
+        .then(pl.lit("gpu"))
+        # As many loaders as cores keep them all busy, and none ever queues.
+        .when(cpus > 0, pl.col("cpu_used_cores") >= _ALL_ITS_CPUS * cpus)
+        .then(pl.lit("cpu"))
+    )

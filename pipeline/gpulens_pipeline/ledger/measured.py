@@ -1,69 +1,63 @@
-"""A run's usage, added up over time and nodes."""
+"""Runs' usage, added up over time and nodes. `now_us` is the watermark of the summary that brought a row."""
 
-import zlib
-from collections.abc import Iterable
-from operator import add
-from typing import Self
+import polars as pl
 
-import msgspec
+from gpulens_pipeline.ledger.runs import HAS_WORD, HOST, ON_GPUS, lives
+from gpulens_pipeline.usage import HOST_COUNTS, HOST_RATES, PEAKS, SETS, SUMS, TOTALS
 
-from gpulens_pipeline.usage import HostUsage, Usage
-
-_SUMS = (
-    *("gpu_time_s", "measured_s", "busy_s", "idle_s", "io_stalled_s", "cpu_stalled_s", "memory_stalled_s"),
-    *("sm_measured_s", "sm_active_s", "cap_measured_s", "capped_s", "energy_j"),
+_SEEN = pl.col("now_us").is_not_null()
+_BY_RUN = (
+    pl.min("start_us"),
+    pl.max("now_us", *PEAKS),
+    *(pl.when(pl.col(name).count() > 0).then(pl.sum(name)) for name in SUMS),
+    *(
+        pl.when(pl.col(name).count() > 0).then(pl.col(name).explode().drop_nulls().unique().implode())
+        for name in (*SETS, "nodes")
+    ),
 )
-# Labels too, so that the order of the nodes cannot matter.
-_PEAKS = (
-    *("until_us", "memory_peak_bytes", "memory_total_bytes", "sm_active_peak_pct", "power_peak_w"),
-    *("power_limit_w", "gpu_model", "job", "user", "namespace", "simulated"),
-)
+_LIVES_ON_GPUS = lives(_SEEN, pl.col("now_us"))
+# With no scheduler, its processes may outlast its time on GPUs.
+_LIVES_ON_HOSTS = lives(_SEEN & (HAS_WORD | ~ON_GPUS), pl.col("now_us")) | {
+    "changed": pl.col("changed") | _SEEN
+}
 
 
-class OnGpus(msgspec.Struct, array_like=True):
-    total: Usage
-    seen: dict[str, set[int]] = {}  # by node, as `marks`
-    used: dict[str, set[int]] = {}
-
-    @classmethod
-    def of(cls, usage: Usage) -> Self:
-        whole = cls(msgspec.structs.replace(usage, gpus=[], gpus_used=None))
-        whole._note_gpus(usage)
-        return whole
-
-    def add(self, usage: Usage) -> None:
-        total = self.total
-        changes = {"start_us": min(total.start_us, usage.start_us)}
-        for names, combine in ((_SUMS, add), (_PEAKS, max)):
-            for name in names:
-                if (new := getattr(usage, name)) is not None:
-                    old = getattr(total, name)
-                    changes[name] = new if old is None else combine(old, new)
-        self.total = msgspec.structs.replace(total, **changes)
-        self._note_gpus(usage)
-
-    def _note_gpus(self, usage: Usage) -> None:
-        self.seen.setdefault(usage.node, set()).update(marks(usage.gpus))
-        if usage.gpus_used is not None:  # an earlier release did not say
-            self.used.setdefault(usage.node, set()).update(marks(usage.gpus_used))
+def with_usage(runs: pl.DataFrame, usage: pl.DataFrame) -> pl.DataFrame:
+    before = runs.lazy().select("id", *TOTALS, "nodes")
+    new = usage.lazy().select("id", *TOTALS, "now_us", nodes=pl.col("node").repeat_by(1))
+    return (
+        runs.lazy()
+        .drop(*TOTALS, "nodes")
+        .join(pl.concat([before, new], how="diagonal").group_by("id").agg(_BY_RUN), on="id")
+        .with_columns(**_LIVES_ON_GPUS)
+        .select(runs.columns)
+        .collect(engine="in-memory")
+    )
 
 
-def marks(gpus: Iterable[str]) -> set[int]:
-    """They tell a node's GPUs apart. UUIDs would be most of the saved state."""
-    return set(map(zlib.crc32, map(str.encode, gpus)))
-
-
-def host_sum(one: HostUsage | None, other: HostUsage) -> HostUsage:
-    """Of one run on one node."""
-    if one is None:
-        return other
-    peaks = [peak for peak in (one.memory_peak_bytes, other.memory_peak_bytes) if peak is not None]
-    return msgspec.structs.replace(
-        one,
-        first_us=min(one.first_us, other.first_us),
-        last_us=max(one.last_us, other.last_us),
-        samples=one.samples + other.samples,
-        memory_peak_bytes=max(peaks, default=None),
-        sums=list(map(add, one.sums, other.sums)),
-        counts=list(map(add, one.counts, other.counts)),
+def with_hosts(runs: pl.DataFrame, hosts: pl.DataFrame) -> pl.DataFrame:
+    before = runs.lazy().select("id", "hosts").explode("hosts").drop_nulls("hosts").unnest("hosts")
+    after = (
+        pl.concat([before, hosts.lazy().drop("cluster", "run_id")], how="diagonal")
+        .group_by("id", "node")
+        .agg(
+            pl.min("first_us"),
+            pl.max("last_us", "memory_peak_bytes", "now_us"),
+            pl.sum("samples", *HOST_RATES, *HOST_COUNTS),
+        )
+        .group_by("id")
+        .agg(
+            pl.max("now_us"),
+            hosts=pl.struct(HOST.names()),
+            host_first_us=pl.min("first_us"),
+            host_last_us=pl.max("last_us"),
+        )
+    )
+    return (
+        runs.lazy()
+        .drop("hosts", "host_first_us", "host_last_us")
+        .join(after, on="id", how="left")
+        .with_columns(**_LIVES_ON_HOSTS)
+        .select(runs.columns)
+        .collect(engine="in-memory")
     )

@@ -1,103 +1,185 @@
-"""A run as a row of `jobs`."""
+"""Runs as rows of `jobs`."""
 
-from collections.abc import Collection
-from typing import Any
+from functools import cache
 
-from gpulens_core.job_rows import accounted_cores, durations, said_columns, whole
+import polars as pl
+
 from gpulens_core.scheduling import ENDED, QUEUED, RUNNING
-from gpulens_pipeline.ledger.bottleneck import bottleneck_of
-from gpulens_pipeline.ledger.job import Job
-from gpulens_pipeline.ledger.measured import OnGpus
-from gpulens_pipeline.usage import HOST_RATES, HostUsage
+from gpulens_core.tables import SCHEMAS
+from gpulens_pipeline.ledger.bottleneck import bottleneck, lost_by_layer
+from gpulens_pipeline.ledger.runs import (
+    FIRST_US,
+    HAS_WORD,
+    HOST_NODES,
+    IS_LISTED,
+    LAST_US,
+    LOCAL_LEADS,
+    ON_GPUS,
+    VANISHED,
+    word,
+)
+from gpulens_pipeline.usage import HOST_RATES
 
-Row = dict[str, Any]
+Columns = dict[str, pl.Expr]
+
+_JOBS = pl.Schema(
+    {name: dtype for name, dtype in SCHEMAS["jobs"].items() if name not in ("revision", "imported")}
+)
+_ONLY_SAID = (
+    *("scheduler", "job_id", "account", "partition", "state", "reason", "submitted", "start"),
+    *("time_limit_s", "node_count", "cpus", "container", "memory_requested_bytes", "host_memory_peak_bytes"),
+)
+_LABELS = ("job", "user", "namespace")
+_SAID = pl.Struct(
+    {name: _JOBS[name] for name in (*_ONLY_SAID, *_LABELS, "gpus", "gpu_model", "nodes")}
+    | dict.fromkeys(("submitted", "start", "end"), pl.Int64())
+    | {"cpu_time_s": pl.Float64()}
+)
+_WORDS = {
+    "word": word("said").str.json_decode(_SAID),
+    "other_word": pl.when(LOCAL_LEADS).then("listed_said").otherwise("local_said").str.json_decode(_SAID),
+}
+_NONE = pl.lit([], pl.List(pl.String))
 
 
-def job_row(job: Job, ended: bool) -> Row:
+def job_rows(runs: pl.DataFrame) -> pl.DataFrame:
+    """`runs` say whether they have `ended`. All columns but `revision` and `imported`."""
+    runs = runs.with_columns(**_WORDS)
+    rows = runs.lazy().drop("nodes").join(_nodes(runs), on="id", how="left")
+    for columns in _steps():
+        rows = rows.with_columns(**columns)
+    return rows.select(_JOBS.names()).cast(_JOBS).collect(engine="in-memory")
+
+
+def _nodes(runs: pl.DataFrame) -> pl.LazyFrame:
+    """Those that it was given, and those on which it was sampled."""
+    lists = (runs.lazy().select("id", nodes=each) for each in (_said("nodes"), pl.col("nodes"), HOST_NODES))
+    return pl.concat(lists).explode("nodes").group_by("id").agg(pl.col("nodes").drop_nulls().unique().sort())
+
+
+@cache
+def _steps() -> list[Columns]:
+    return [
+        _on_hosts() | lost_by_layer(),
+        _said_and_seen(),
+        _course(),
+        _durations(),
+        _costs(),
+        {"bottleneck": bottleneck()},
+    ]
+
+
+def _leading(name: str) -> pl.Expr:
+    return pl.col("word").struct.field(name)
+
+
+def _said(name: str) -> pl.Expr:
+    return pl.coalesce(_leading(name), pl.col("other_word").struct.field(name))
+
+
+def _said_and_seen() -> Columns:
     """The scheduler's word wins over what was seen, but for what only samples can show."""
-    seen = _on_gpus(job.gpus) if job.gpus else {}
-    words = [word for word in (job.local if job.word is job.listed else job.listed, job.word) if word]
-    said = {name: value for word in words for name, value in said_columns(word.job).items()}
-    row: Row = {"id": job.id, "cluster": job.cluster, "run_id": job.run_id} | seen | said
-    row |= {name: value for name, value in _on_hosts(job.hosts.values()).items() if value is not None}
-    row["nodes"] = sorted({*said.get("nodes", ()), *job.nodes})
-    row["simulated"] = any(word.simulated for word in words) or seen.get("simulated", False)
-    if seen:
-        row["gpu_model"] = seen["gpu_model"] or said.get("gpu_model")
+    said_gpus, seen_gpus = _said("gpus"), pl.col("gpus").list.len().cast(pl.Int64)
+    listed_gpus = pl.coalesce(pl.when(said_gpus != 0).then(said_gpus), seen_gpus, said_gpus)
+    return {name: _said(name) for name in _ONLY_SAID} | {
+        **{name: pl.coalesce(_said(name), name) for name in _LABELS},
+        "host_memory_peak_bytes": pl.coalesce("host_memory_peak_bytes", _said("host_memory_peak_bytes")),
+        "simulated": pl.any_horizontal("listed_simulated", "local_simulated", "simulated").fill_null(False),
+        "gpu_model": pl.coalesce(pl.col("gpu_model").replace("", None), _said("gpu_model")),
         # An agent may know only its own node's part of a job.
-        row["gpus"] = (row["gpus"] or seen["gpus"]) if job.listed else max(row["gpus"], seen["gpus"])
-    row |= _course(job, row, ended)
-    if job.word and row.get("cpu_used_cores") is None:
-        row["cpu_used_cores"] = accounted_cores(job.word.job, row.get("run_s"))
-    if job.gpus:
-        lost_s = sum(charge.lost_s for _, charge in sorted(job.charges.items()))
-        # Incidents may overlap, and a faulty GPU's whole cost falls on the last run that had it.
-        row["lost_gpu_seconds"] = round(min(lost_s, max(job.gpu_time_s, row.get("gpu_allocated_s", 0))), 1)
-        row["bottleneck"] = bottleneck_of(job.gpus.total, job.charges.values(), row)
-    row["findings"] = sorted(job.charges) if job.gpus or job.charges else None
-    return row
+        "gpus": pl.when(IS_LISTED).then(listed_gpus).otherwise(pl.max_horizontal(said_gpus, seen_gpus)),
+        "gpus_used": pl.when(pl.col("measured_s") > 0).then(pl.col("gpus_used").list.len()),
+        "utilization_pct": _percent("busy_s", "measured_s"),
+        "sm_active_pct": _percent("sm_active_s", "sm_measured_s"),
+        "power_capped_pct": _percent("capped_s", "cap_measured_s"),
+        "gpu_memory_peak_bytes": pl.col("memory_peak_bytes"),
+        "gpu_memory_total_bytes": pl.col("memory_total_bytes"),
+    }
 
 
-def _course(job: Job, row: Row, ended: bool) -> Row:
+def _course() -> Columns:
     """Its state and times."""
-    word, (first_us, last_us) = job.word, job.sampled or (None, 0)
-    course = {"start": row.get("start") or first_us, "end": None}
-    until_us = max(last_us, job.gone_us if job.vanished else 0, word.ts if word else 0)
-    if word and word.finished:
-        course["end"] = until_us = word.job.end or last_us or word.ts
-    elif ended:
-        course |= {"end": until_us, "state": ENDED if word else None, "reason": None}
-    elif word and row.get("state") in (QUEUED, None) and last_us > word.ts:
-        course |= {"state": RUNNING, "reason": None}
-    elif word and not word.queued:
-        course["reason"] = word.job.reason
-    if course["start"] is None and row.get("submitted") is None and word:
-        course["submitted"] = word.ts  # a row is filed under one of the two
-    return course | durations(row | course, until_us)
-
-
-def _on_gpus(gpus: OnGpus) -> Row:
-    total = gpus.total
-    copied = ("job", "user", "namespace", "simulated", "gpu_model", "gpu_time_s", "energy_j")
-    peaks = ("sm_active_peak_pct", "power_peak_w", "power_limit_w")
-    return {name: getattr(total, name) for name in (*copied, *peaks)} | {
-        "gpus": sum(map(len, gpus.seen.values())),
-        "gpus_used": sum(map(len, gpus.used.values())) if total.measured_s and gpus.used else None,
-        "utilization_pct": _percent(total.busy_s, total.measured_s),
-        "sm_active_pct": _percent(total.sm_active_s, total.sm_measured_s),
-        "power_capped_pct": _percent(total.capped_s, total.cap_measured_s),
-        "gpu_memory_peak_bytes": total.memory_peak_bytes,
-        "gpu_memory_total_bytes": total.memory_total_bytes,
-    }
-
-
-def _on_hosts(hosts: Collection[HostUsage]) -> Row:
-    if not hosts:
-        return {}
-    cpu_s, read, written = (_amount(hosts, rate) for rate in range(len(HOST_RATES)))
-    # A workload's pods come and go, so the mean is over the whole run, not a sum of the nodes' means.
-    span_s = max(host.last_us / 1e6 + _interval_s(host) for host in hosts) - min(
-        host.first_us / 1e6 for host in hosts
+    ts, state, finished = word("ts"), pl.col("state"), word("finished").fill_null(False)
+    start, submitted = pl.coalesce("start", FIRST_US), pl.col("submitted")
+    until_us = (
+        pl.when(finished)
+        .then(pl.coalesce(_leading("end"), LAST_US, ts))
+        .otherwise(pl.max_horizontal(LAST_US, pl.when(VANISHED).then("gone_us"), ts))
     )
-    peaks = [host.memory_peak_bytes for host in hosts if host.memory_peak_bytes is not None]
+    faded = pl.col("ended") & ~finished
+    begun = ~finished & (state.fill_null(QUEUED) == QUEUED) & (ts < LAST_US)
     return {
-        "cpu_used_cores": None if cpu_s is None else round(cpu_s / span_s, 3),
-        "io_read_bytes": whole(read),
-        "io_write_bytes": whole(written),
-        "host_memory_peak_bytes": max(peaks, default=None),
+        "start": start,
+        "end": pl.when("ended").then(until_us),
+        "ran_until_us": until_us,
+        "state": pl.when(faded)
+        .then(pl.when(HAS_WORD).then(pl.lit(ENDED)))
+        .when(begun)
+        .then(pl.lit(RUNNING))
+        .otherwise(state),
+        "reason": pl.when(faded | begun)
+        .then(None)
+        .when(finished | word("queued"))
+        .then("reason")
+        .otherwise(_leading("reason")),
+        "submitted": pl.coalesce(submitted, pl.when(start.is_null()).then(ts)),  # a row is filed under either
     }
 
 
-def _amount(hosts: Collection[HostUsage], rate: int) -> float | None:
-    """Each node's mean rate, times the time that the job was there."""
-    known = [host for host in hosts if host.counts[rate]]
-    parts = sorted(host.sums[rate] / host.counts[rate] * host.samples * _interval_s(host) for host in known)
-    return sum(parts) if parts else None
+def _durations() -> Columns:
+    """As `job_rows.durations` gives them for one row."""
+    run_s = _seconds(pl.col("ran_until_us") - pl.col("start"))
+    return {
+        "wait_s": _seconds(pl.col("start") - pl.col("submitted")),
+        "run_s": run_s,
+        "gpu_allocated_s": pl.col("gpus") * run_s,
+    }
 
 
-def _interval_s(host: HostUsage) -> float:
-    return (host.last_us - host.first_us) / 1e6 / max(host.samples - 1, 1) or 1
+def _costs() -> Columns:
+    charges, charge = pl.col("charges"), pl.element().struct
+    lost_s = charges.list.eval(charge.field("lost_s")).list.sum().fill_null(0)
+    # Incidents may overlap, and a faulty GPU's whole cost falls on the last run that had it.
+    most_s = pl.max_horizontal("gpu_time_s", "gpu_allocated_s")
+    # Accounting counts only the steps that have ended, so a running job's figure means little.
+    cpu_s, run_s = _leading("cpu_time_s"), pl.col("run_s")
+    accounted = pl.when(cpu_s > 0, _leading("end") > 0, run_s > 0).then((cpu_s / run_s).round(3))
+    return {
+        "cpu_used_cores": pl.coalesce("cpu_used_cores", accounted),
+        "lost_gpu_seconds": pl.when(ON_GPUS).then(pl.min_horizontal(lost_s, most_s).round(1)),
+        "findings": pl.coalesce(charges.list.eval(charge.field("finding")), pl.when(ON_GPUS).then(_NONE)),
+    }
 
 
-def _percent(part: float, of: float) -> float | None:
-    return part / of * 100 if of else None
+def _on_hosts() -> Columns:
+    each, field = pl.col("hosts").list.eval, pl.element().struct.field
+    interval_s = _seconds(field("last_us") - field("first_us")) / (field("samples") - 1).clip(1)
+    interval_s = pl.when(interval_s != 0).then(interval_s).otherwise(1)
+
+    def amount(rate: str) -> pl.Expr:
+        """Each node's mean rate, times the time that the job was there."""
+        count = field(f"{rate}_count")
+        parts = each(pl.when(count > 0).then(field(rate) / count * field("samples") * interval_s))
+        return pl.when(parts.list.max().is_not_null()).then(parts.list.sort().list.sum())
+
+    cpu_s, read, written = map(amount, HOST_RATES)
+    # A workload's pods come and go, so the mean is over the whole run, not a sum of the nodes' means.
+    span_s = _seconds(
+        each(field("last_us") + (interval_s * 1e6).round().cast(pl.Int64)).list.max()
+        - pl.col("host_first_us")
+    )
+    return {
+        "cpu_used_cores": (cpu_s / span_s).round(3),
+        "io_read_bytes": read.clip(upper_bound=2.0**62).round(),
+        "io_write_bytes": written.clip(upper_bound=2.0**62).round(),
+        "host_memory_peak_bytes": each(field("memory_peak_bytes")).list.max(),
+    }
+
+
+def _seconds(micros: pl.Expr) -> pl.Expr:
+    """Polars may multiply by the reciprocal, which is a last bit off."""
+    return (micros.clip(0) / 1e6).round(6)
+
+
+def _percent(part: str, of: str) -> pl.Expr:
+    return pl.when(pl.col(of) != 0).then(pl.col(part) / pl.col(of) * 100)

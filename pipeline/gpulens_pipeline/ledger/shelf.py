@@ -1,86 +1,73 @@
-"""Jobs in compressed pages, so that saving them costs only the pages that have changed.
+"""Runs that seldom change, in compressed pages, so that saving them costs only the pages that have."""
 
-A job that changes moves to the last page. So those that change together, as a partition's do, lie together.
-"""
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
-import zlib
-from collections.abc import Iterator
-
-import msgspec
 import polars as pl
 
-from gpulens_pipeline.ledger.job import Job
+from gpulens_core.tables import conform
+from gpulens_pipeline.ledger.runs import RUNS
+from gpulens_pipeline.packed_rows import encode_rows
 
-_PAGE_JOBS = 256
-_SCHEMA = pl.Schema({"newest_us": pl.Int64, "jobs": pl.Binary})
-_DECODER = msgspec.msgpack.Decoder(dict[str, Job])
-_UNREAD_DECODER = msgspec.msgpack.Decoder(dict[str, msgspec.Raw])
+PAGE_RUNS = 2048
+_SCHEMA = pl.Schema({"runs": pl.Binary})
 
 
-class _Page:
-    def __init__(self, newest_us: int = 0, packed: bytes = b"") -> None:
-        self.newest_us = newest_us
-        self.packed = packed  # empty while it is out of date
-        self.jobs: dict[str, Job] | None = None if packed else {}
-        self.size = 0
+class _Page(NamedTuple):
+    packed: bytes
+    keys: pl.Series  # hashes of the ids, which are never saved
+    oldest_us: int
 
-    def ids(self) -> list[str]:
-        return list(_UNREAD_DECODER.decode(zlib.decompress(self.packed)))
+    @classmethod
+    def of(cls, runs: pl.DataFrame, packed: bytes = b"") -> Self:
+        return cls(packed or encode_rows(runs), runs["id"].hash(), runs.select(pl.min("heard_us")).item())
 
-    def read(self) -> dict[str, Job]:
-        return _DECODER.decode(zlib.decompress(self.packed)) if self.jobs is None else self.jobs
-
-    def edit(self) -> dict[str, Job]:
-        self.jobs, self.packed = self.read(), b""
-        return self.jobs
-
-    def pack(self) -> bytes:
-        self.packed = self.packed or zlib.compress(msgspec.msgpack.encode(self.jobs), level=1)
-        return self.packed
+    def read(self) -> pl.DataFrame:
+        return conform(pl.read_parquet(self.packed), RUNS)
 
 
 class Shelf:
-    def __init__(self, saved: pl.DataFrame | None, *, at_hand: bool = False) -> None:
-        """Jobs that are `at_hand` are also kept as objects, which take ten times the memory."""
-        self._at_hand = at_hand
-        self._pages = [] if saved is None else [_Page(*row) for row in saved.iter_rows()]
-        self._homes: dict[str, _Page] = {}
-        for page in self._pages:
-            ids = page.ids()
-            page.size, page.jobs = len(ids), page.read() if at_hand else None
-            self._homes.update(dict.fromkeys(ids, page))
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._homes
+    def __init__(self, saved: pl.DataFrame | None = None) -> None:
+        pages = () if saved is None else saved["runs"]
+        self._pages = [_Page.of(pl.read_parquet(each, columns=["id", "heard_us"]), each) for each in pages]
 
     def __len__(self) -> int:
-        return len(self._homes)
+        return sum(len(page.keys) for page in self._pages)
 
-    def __iter__(self) -> Iterator[Job]:
-        """To look at. Take a job in order to change it."""
-        return (job for page in self._pages for job in page.read().values())
+    def put(self, runs: pl.DataFrame) -> None:
+        if not runs.height:
+            return
+        if self._pages and len(self._pages[-1].keys) < PAGE_RUNS:
+            runs = pl.concat([self._pages.pop().read(), runs])
+        self._pages += map(_Page.of, runs.iter_slices(PAGE_RUNS))
 
-    def put(self, job: Job) -> None:
-        if not self._pages or self._pages[-1].size >= _PAGE_JOBS:
-            self._pages.append(_Page())
-        name, page = job.id, self._pages[-1]
-        page.edit()[name], self._homes[name] = job, page
-        page.size, page.newest_us = page.size + 1, max(page.newest_us, job.heard_us)
+    def take(self, ids: pl.Series) -> list[pl.DataFrame]:
+        if not (self._pages and len(ids)):
+            return []
+        keys = pl.concat([page.keys for page in self._pages])
+        ends = pl.Series([len(page.keys) for page in self._pages]).cum_sum()
+        homes = ends.search_sorted(keys.is_in(ids.hash().implode()).arg_true(), side="right")
+        return self._take(homes.unique(), pl.col("id").is_in(ids.implode()))
 
-    def take(self, name: str) -> Job | None:
-        if (page := self._homes.pop(name, None)) is None:
-            return None
-        page.size -= 1
-        return page.edit().pop(name)
+    def take_older(self, heard_us: float, slack_us: int = 0) -> list[pl.DataFrame]:
+        """Runs may stay for `slack_us` longer, so that a page is not packed anew for each."""
+        homes = [number for number, page in enumerate(self._pages) if page.oldest_us < heard_us - slack_us]
+        return self._take(homes, pl.col("heard_us") < heard_us)
 
-    def take_older(self, heard_us: float) -> list[Job]:
-        """Whole pages, so some jobs stay a little longer."""
-        names = [name for page in self._pages if page.newest_us < heard_us for name in page.edit()]
-        return [job for name in names if (job := self.take(name))]
+    def look_up(self, wanted: pl.Expr, *columns: pl.Expr) -> list[pl.DataFrame]:
+        return [
+            pl.scan_parquet(page.packed).filter(wanted).select(columns).collect(engine="in-memory")
+            for page in self._pages
+        ]
+
+    def _take(self, homes: Iterable[int], wanted: pl.Expr) -> list[pl.DataFrame]:
+        """What is left of those pages is put back, so that all pages but the last stay full."""
+        opened = [self._pages.pop(number).read() for number in sorted(homes, reverse=True)]
+        if not opened:
+            return []
+        runs = pl.concat(reversed(opened))
+        self.put(runs.filter(~wanted))
+        return [runs.filter(wanted)]
 
     def state(self) -> pl.DataFrame:
-        pages = self._pages = [page for page in self._pages if page.size]
-        columns = [[page.newest_us for page in pages], [page.pack() for page in pages]]
-        for page in () if self._at_hand else pages:
-            page.jobs = None
-        return pl.DataFrame(columns, _SCHEMA, orient="col")
+        return pl.DataFrame([[page.packed for page in self._pages]], _SCHEMA, orient="col")
