@@ -4,13 +4,18 @@ import gc
 import os
 import sys
 
+_POLARS_DEFAULTS = "dirty_decay_ms:500,muzzy_decay_ms:1000"
+
 
 def tune_for_throughput() -> None:
     """Call it before Polars and NumPy are imported, as that is when they read their variables."""
     # Fresh pages cost more than the work done in them: keep freed ones of any size, share them among
     # threads, and ask for huge ones.
     arenas = max(1, (os.cpu_count() or 1) // 4)
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},dirty_decay_ms:30000,oversize_threshold:0")
+    ours = f"narenas:{arenas},dirty_decay_ms:30000,oversize_threshold:0"
+    # A parent that imported Polars has left its defaults there. What a user set comes last, and wins.
+    theirs = os.environ.get("_RJEM_MALLOC_CONF", "").replace(_POLARS_DEFAULTS, "").split(",")
+    os.environ["_RJEM_MALLOC_CONF"] = ",".join([ours, *filter(None, theirs)])
     os.environ.setdefault("POLARS_THP", "1")
     # The matrices are small, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
