@@ -106,8 +106,13 @@ class Learned(msgspec.Struct, frozen=True, tag="learned"):
     partitions: Annotated[int, msgspec.Meta(ge=1, le=2**31)] = 1  # that share the budget of findings
 
 
+class _Glance(msgspec.Struct, gc=False):
+    events: msgspec.Raw = msgspec.Raw()
+
+
 Payload = Message | Roster | Tick | Learned
 _DECODER: msgspec.msgpack.Decoder[Payload] = msgspec.msgpack.Decoder(Payload)
+_GLANCE = msgspec.msgpack.Decoder(_Glance)
 
 
 def pack_block(table: str, samples: Sequence[Sample]) -> Block:
@@ -147,6 +152,14 @@ def decode(data: bytes) -> Payload:
         if rows > MAX_ROWS:
             raise MalformedMessage(f"{rows} rows is over the limit of {MAX_ROWS}")
     return message
+
+
+def has_events(data: bytes) -> bool:
+    """A glance that leaps over the samples. It checks nothing, and serves only to order the work."""
+    try:
+        return len(_GLANCE.decode(memoryview(data)[3:]).events) > 1  # an empty list is one byte
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
 
 
 def node_key(cluster: str, node: str) -> bytes:

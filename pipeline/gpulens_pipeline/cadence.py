@@ -46,6 +46,10 @@ class Cadence:
         full = self._hurried or self.gathered_bytes >= _STEP_BYTES
         return full or (rested and now - self._gathering_since >= gather_s)
 
+    def place_in_line(self, *, pressing: bool) -> float:
+        """The longest wait goes first. An event gives a head start, but cannot keep others out for ever."""
+        return self._gathering_since - pressing * _LONGEST_REST * self._settings.gather_s
+
     def worked(self, since: float, seconds: float) -> None:
         """A step took this long, with its commit."""
         self._worked_at, self._work_s = since, seconds
@@ -77,6 +81,12 @@ class Cadence:
             self._output_at = now
         if snapshot:
             self._snapshot_at = now
+
+
+def has_room(gathered_bytes: Mapping[int, int]) -> bool:
+    """Whether to read on. A backlog stays in the broker."""
+    sizes = gathered_bytes.values()
+    return sum(sizes) < _WORKER_BYTES and max(sizes, default=0) < _STEP_BYTES
 
 
 def crowded(gathered_bytes: Mapping[int, int]) -> list[int]:

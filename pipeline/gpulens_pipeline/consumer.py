@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from functools import partial
 
 from gpulens_core import wire
 from gpulens_core.errors import UserError
@@ -13,19 +14,37 @@ from gpulens_core.store.lane import CommitLost, Lane
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Outgoing, Record, Subscription, Transport, TransportUnavailable
 from gpulens_pipeline import metrics
-from gpulens_pipeline.cadence import AT_ONCE, crowded
+from gpulens_pipeline.cadence import AT_ONCE, crowded, has_room
 from gpulens_pipeline.partition import Partition, Role
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.2
-_LOOK_AGAIN_S = 0.25
-_LOOK_AGAIN_BYTES = 32 * 2**20  # in one turn, so that a backlog stays in the broker
+_LOOK_AGAIN_S = 0.1
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 8.0
 _ALL_CLEAR_S = 60.0
 _TRIES_AT_STOP = 3
 _STUCK_S = 240.0  # when its group takes its partitions away
 _TICK = wire.encode(wire.Tick())
+
+
+class _Step:
+    """A partition's work in another thread, and the records that come for it meanwhile."""
+
+    def __init__(self, work: Future[None]) -> None:
+        self.work = work
+        self.later_bytes = 0
+        self._later: list[tuple[list[Record], float]] = []
+
+    def keep(self, records: list[Record]) -> None:
+        self._later.append((records, time.monotonic()))
+        self.later_bytes += sum(len(record.value) for record in records)
+
+    def conclude(self, partition: Partition) -> None:
+        """The records go first: after a failed commit the partition tries again, and must not miss them."""
+        for records, came_at in self._later:
+            partition.gather(records, came_at)
+        self.work.result()
 
 
 class Consumer:
@@ -35,7 +54,8 @@ class Consumer:
         self._held: dict[int, Partition] = {}
         self._reported: dict[int, int] = {}
         self._busy: set[int] = set()  # the partitions that had records at the last poll
-        self._helpers = ThreadPoolExecutor(AT_ONCE - 1, f"{role.topic}-step")
+        self._steps: dict[int, _Step] = {}
+        self._steppers = ThreadPoolExecutor(AT_ONCE, f"{role.topic}-step")
         self._tick_at = time.monotonic() + role.settings.tick_interval_s
 
     def run(self, stopping: Callable[[], bool]) -> None:
@@ -45,7 +65,7 @@ class Consumer:
                 self._run_until(stopping, turned)
             self._wind_up()
         finally:
-            self._helpers.shutdown()
+            self._steppers.shutdown()
             if self._subscription:
                 self._subscription.close()
 
@@ -86,54 +106,52 @@ class Consumer:
         metrics.LAG.replace(lags, topic)
 
     def _turn(self) -> None:
-        """Steps add up to seconds, so between two it reads on, and lets an event such as an Xid go first."""
-        self._take_in(_POLL_S)
+        """Steps take seconds, so it reads on meanwhile, and lets an event such as an Xid go next."""
+        self._reap(_LOOK_AGAIN_S)
+        if not self._steps:
+            self._take_in(_POLL_S)
+        elif has_room(self._waiting_bytes()):
+            self._take_in(0)
         self._tick()
-        looked_at, room = time.monotonic(), _LOOK_AGAIN_BYTES
         self._store.check_present()
-        for indexes in self._shifts():
-            self._work_on(indexes)
-            if room > 0 and len(self._held) > 1 and time.monotonic() - looked_at >= _LOOK_AGAIN_S:
-                room -= sum(len(record.value) for record in self._take_in(0))
-                self._tick()
-                for pressing in [each for each, partition in self._held.items() if partition.is_pressing]:
-                    self._apply(self._work, pressing)
-                looked_at = time.monotonic()
+        self._work()
 
-    def _shifts(self) -> Iterator[list[int]]:
-        """The partitions, those with a step to run a few at a time."""
-        for index in crowded({index: each.cadence.gathered_bytes for index, each in self._held.items()}):
-            self._held[index].cadence.hurry()
-        shift: list[int] = []
-        for index in list(self._held):
-            partition = self._held.get(index)
-            if partition and partition.step_due(time.monotonic(), len(self._held)):
-                shift.append(index)
-            else:
-                yield [index]
-            if len(shift) == AT_ONCE:
-                yield shift
-                shift = []
-        if shift:
-            yield shift
+    def _work(self) -> None:
+        """A step's Python and its Polars take turns, so one step alone would leave cores idle."""
+        now, held = time.monotonic(), len(self._held)
+        for index in crowded(self._waiting_bytes()):
+            if index not in self._steps:
+                self._held[index].cadence.hurry()
+        for index in sorted(self._resting(), key=lambda each: self._held[each].place_in_line):
+            partition = self._held[index]
+            if not partition.step_due(now, held):
+                self._apply(partial(Partition.work, now=now, partitions=held), index)
+            elif len(self._steps) < AT_ONCE:
+                self._steps[index] = _Step(self._steppers.submit(partition.work, now, held))
 
-    def _work_on(self, indexes: list[int]) -> None:
-        """A step's Python and its Polars take turns, so one step alone leaves cores idle."""
-        others = [self._helpers.submit(self._apply, self._work, index) for index in indexes[1:]]
-        try:
-            self._apply(self._work, indexes[0])
-        finally:
-            wait(others)
-        for other in others:
-            other.result()
+    def _resting(self) -> list[int]:
+        """The partitions that this thread may touch."""
+        return [index for index in self._held if index not in self._steps]
 
-    def _work(self, partition: Partition) -> None:
-        partition.work(time.monotonic(), len(self._held))
+    def _waiting_bytes(self) -> dict[int, int]:
+        resting = {index: self._held[index].cadence.gathered_bytes for index in self._resting()}
+        return resting | {index: step.later_bytes for index, step in self._steps.items()}
+
+    def _reap(self, timeout_s: float | None) -> None:
+        """Wait for a step to end, and take back the partitions of all that have."""
+        wait([step.work for step in self._steps.values()], timeout_s, FIRST_COMPLETED)
+        for index in [index for index, step in self._steps.items() if step.work.done()]:
+            self._apply(self._steps.pop(index).conclude, index)
+
+    def _reap_all(self) -> None:
+        while self._steps:
+            self._reap(None)
 
     def _wind_up(self) -> None:
         replayable = self._transport.replayable
         for tries_left in reversed(range(_TRIES_AT_STOP)):
             try:
+                self._reap_all()
                 if not replayable:
                     while self._take_in(0):
                         pass
@@ -161,17 +179,19 @@ class Consumer:
         for record in polled:
             batches[record.partition].append(record)
         self._busy = set(batches)
-        for index in self._held.keys() - subscription.assigned():
-            log.info("Gave up %s.", self._held.pop(index).label)
         for index, records in batches.items():
-            if index in self._held:
+            if index in self._steps:
+                self._steps[index].keep(records)
+            elif index in self._held:
                 self._held[index].gather(records, time.monotonic())
+        for index in set(self._resting()) - subscription.assigned():
+            log.info("Gave up %s.", self._held.pop(index).label)
         return polled
 
     def _resume(self, subscription: Subscription) -> None:
         """Load and seek the partitions that are newly assigned, or whose commit was lost."""
         to_seek = subscription.awaiting_seek() | (subscription.assigned() - self._held.keys())
-        if not to_seek:
+        if not (to_seek := to_seek.difference(self._steps)):
             return
         lanes = self._lanes()
         for index in sorted(to_seek):
@@ -193,7 +213,7 @@ class Consumer:
 
     def _each(self, action: Callable[[Partition], None]) -> None:
         self._store.check_present()
-        for index in list(self._held):
+        for index in self._resting():
             self._apply(action, index)
 
     def _apply(self, action: Callable[[Partition], None], index: int) -> None:

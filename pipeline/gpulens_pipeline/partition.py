@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 import polars as pl
 
+from gpulens_core import wire
 from gpulens_core.settings.worker import WorkerSettings
 from gpulens_core.store import attachments, disk
 from gpulens_core.store.commit import add_tables
@@ -29,8 +30,6 @@ _SUMMARIES_KEPT_WITHOUT_BROKER = 32
 _UNREPLAYED_KEPT = 1000  # commits, by when a message or silence has long closed each node's old windows
 _BUSY_SHARE, _EAGER_BUSY_SHARE = 0.8, 0.1  # the cluster stage shares its cores with the node stage
 _WINDOW_KEY = ("ts", "cluster", "node", "gpu", "gpu_uuid")
-# As MessagePack spells it. It only sets the order of work, so a false match is harmless.
-_EVENTS_KEY = b"\xa6events"
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,9 @@ class Partition:
         return self._cursor.newest_us
 
     @property
-    def is_pressing(self) -> bool:
-        """Whether an event waits for a step, or a finding for its commit."""
-        return self._gathered_events or self._stage.urgent
+    def place_in_line(self) -> float:
+        """Of the partitions that are due a step, the lowest goes first."""
+        return self.cadence.place_in_line(pressing=self._gathered_events or self._stage.urgent)
 
     def is_current(self) -> bool:
         """Whether nobody else has committed since."""
@@ -112,7 +111,7 @@ class Partition:
     def gather(self, records: Sequence[Record], now: float) -> None:
         metrics.count_read(self._role.topic, records, max(self.offset, self.committed))
         self._cursor.add(records)
-        self._gathered_events |= any(_EVENTS_KEY in record.value for record in records)
+        self._gathered_events |= any(wire.has_events(record.value) for record in records)
         self.cadence.gathered(sum(len(record.value) for record in records), now)
 
     def step_due(self, now: float, partitions: int) -> bool:

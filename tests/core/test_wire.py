@@ -103,3 +103,12 @@ def test_damaged_messages_cost_only_themselves(seed):
     good = [(number, message(number, 5 * number, node="sound")) for number in range(400)]
     result = run_stages(records(good + [(number, damaged(number)) for number in range(400)]))
     assert result["gpu_samples"].filter(node="sound", late=False).height == 2000
+
+
+@quick
+@given(st.binary(max_size=40))
+def test_a_glance_tells_events_from_none_and_takes_any_bytes(junk):
+    assert wire.has_events(wire.encode(message(0, 5, events=[Event(micros(5), "xid", code=79)])))
+    assert not wire.has_events(wire.encode(message(0, 5)))
+    assert not wire.has_events(by_the_book(events=[]))
+    assert not wire.has_events(b"GL\x01" + junk.replace(b"events", b""))
