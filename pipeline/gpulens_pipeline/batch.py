@@ -29,13 +29,13 @@ def empty_columns(frame: pl.DataFrame) -> list[str]:
 
 
 def rows_at(frame: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
-    """Some or all of its rows. Most sources leave most columns empty, and those need no copying."""
+    """The rows at those places. Most sources leave most columns empty, and those need no copying."""
     empty = empty_columns(frame)
     filled = [name for name in frame.columns if name not in empty]
     # Gathering from several chunks is slower than joining them first. A few at a time stay in the cache.
     step = max(1, _CACHED_VALUES // max(frame.height, 1))
     parts = [frame[filled[first : first + step]].rechunk()[places] for first in range(0, len(filled), step)]
-    parts += [frame[empty].head(len(places))] if empty else []
+    parts += [frame[empty].clear(len(places))] if empty else []
     return pl.concat(parts, how="horizontal")
 
 

@@ -8,7 +8,8 @@ from gpulens_core.feature_columns import WINDOWED_GPU_METRICS
 from gpulens_core.metrics import METRICS
 from gpulens_core.metrics.clock_reasons import ClockReason
 from gpulens_core.tables import LABELS, SCHEMAS, conform
-from gpulens_pipeline.batch import GPU_KEY, NODE, changes, empty_columns, rows_at
+from gpulens_pipeline.batch import GPU_KEY, NODE
+from gpulens_pipeline.grouping import Figure, Groups, aggregate
 from gpulens_pipeline.stage import Frames
 
 WINDOW = [*NODE, "window"]
@@ -25,11 +26,11 @@ _REASONS = {
     "throttled_clock_setting_pct": ClockReason.APPLICATIONS_CLOCKS_SETTING,
     "idle_flag_pct": ClockReason.GPU_IDLE,
 }
-_TIMING = {
-    "first_ms": pl.col("ms").min(),
-    "last_ms": pl.col("ms").max(),
-    "moments": pl.col("ms").n_unique().cast(pl.Int64),
-    "simulated": pl.col("simulated").any(),
+_TIMING: dict[str, Figure] = {
+    "first_ms": (Groups.min, "ms"),
+    "last_ms": (Groups.max, "ms"),
+    "moments": (Groups.distinct, "ms"),
+    "simulated": (Groups.any, "simulated"),
 }
 
 
@@ -55,48 +56,26 @@ def _per_sample() -> dict[str, pl.Expr]:
 
 
 @cache
-def _gpu_aggregates() -> dict[str, pl.Expr]:
-    bursting = pl.col("bursting")
-    return (
-        {
-            m.name: pl.col(m.name).max() if m.type is int else pl.col(m.name).mean()
-            for m in WINDOWED_GPU_METRICS
-        }
-        | {name: pl.col(name).mean() for name in _per_sample()}
-        | {name: pl.col(name).last(ignore_nulls=True) for name in LABELS["gpu_samples"]}
-        | {
-            "temperature_max_c": pl.col("temperature_c").max(),
-            "temperature_min_c": pl.col("temperature_c").min(),
-            "power_max_w": pl.col("power_w").max(),
-            "power_min_w": pl.col("power_w").min(),
-            "sm_active_samples": pl.col("sm_active_pct").count().cast(pl.Int64),
-            "clock_top_mhz": pl.col("sm_clock_mhz").max(),
-            "energy_j": pl.col("energy_j").max(),
-            "memory_low_bytes": pl.col("memory_used_bytes").min(),
-            "memory_last_bytes": pl.col("memory_used_bytes").last(ignore_nulls=True),
-            "memory_room_bytes": (pl.col("memory_used_bytes") + pl.col("memory_free_bytes")).max(),
-            "starts_bursting": bursting.first(ignore_nulls=True),
-            "ends_bursting": bursting.last(ignore_nulls=True),
-            "inner_bursts": pl.col("burst_begins").sum().cast(pl.Float64),
-        }
-    )
-
-
-def _in_windows(samples: pl.DataFrame, series: list[str]) -> pl.DataFrame:
-    """The samples by series and time, with each window numbered: Polars aggregates adjacent rows faster."""
-    keys = (pl.struct(NODE).hash(), pl.struct(series).hash(), "window", "ms")  # the first only for locality
-    order = samples.select(pl.arg_sort_by(*keys, maintain_order=True))
-    ordered = rows_at(samples, order.to_series())
-    return ordered.with_columns(group=changes([*series, "window"]).cum_sum().set_sorted())
-
-
-def _aggregate(samples: pl.DataFrame, series: list[str], aggregates: dict[str, pl.Expr]) -> pl.DataFrame:
-    """A row per window. Most sources report few metrics, so aggregates of empty columns are skipped."""
-    aggregates = {key: pl.col(key).first() for key in [*series, "window"]} | aggregates
-    filled = set(samples.columns).difference(empty_columns(samples))
-    needed = {name: expr for name, expr in aggregates.items() if filled.issuperset(expr.meta.root_names())}
-    schema = samples.lazy().group_by("group").agg(**aggregates).drop("group").collect_schema()
-    return conform(samples.group_by("group").agg(**needed), schema)
+def _gpu_figures() -> dict[str, Figure]:
+    return {
+        **{m.name: (Groups.max if m.type is int else Groups.mean, m.name) for m in WINDOWED_GPU_METRICS},
+        **{name: (Groups.mean, name) for name in _per_sample()},
+        **{name: (Groups.last, name) for name in LABELS["gpu_samples"]},
+        "temperature_max_c": (Groups.max, "temperature_c"),
+        "temperature_min_c": (Groups.min, "temperature_c"),
+        "power_max_w": (Groups.max, "power_w"),
+        "power_min_w": (Groups.min, "power_w"),
+        "sm_active_samples": (Groups.count, "sm_active_pct"),
+        "clock_top_mhz": (Groups.max, "sm_clock_mhz"),
+        "energy_j": (Groups.max, "energy_j"),
+        "memory_low_bytes": (Groups.min, "memory_used_bytes"),
+        "memory_last_bytes": (Groups.last, "memory_used_bytes"),
+        "memory_room_bytes": (Groups.max, "memory_room_bytes"),
+        "starts_bursting": (Groups.first, "bursting"),
+        "ends_bursting": (Groups.last, "bursting"),
+        "inner_bursts": (Groups.rises, "bursting"),
+        **_TIMING,
+    }
 
 
 def _widen(samples: pl.DataFrame, table: str) -> pl.DataFrame:
@@ -106,22 +85,17 @@ def _widen(samples: pl.DataFrame, table: str) -> pl.DataFrame:
 
 
 def _gpu_windows(samples: pl.DataFrame) -> pl.DataFrame:
-    series, activity = [*NODE, "gpu_key"], pl.col("activity_pct")
-    bursting = pl.when(activity >= BURST_PCT).then(True).when(activity <= PAUSE_PCT).then(False)
-    # The window's number and the state in one: it rises by exactly 1 where a burst follows a pause.
-    state = 4 * pl.col("group").cast(pl.Int64) + pl.col("bursting")
-    samples = (
-        _in_windows(samples.with_columns(gpu_key=GPU_KEY.fill_null("")), series)
-        .with_columns(**_per_sample())
-        .with_columns(bursting=bursting)
-        .with_columns(burst_begins=state - state.forward_fill().shift() == 1)
-    )
-    return _aggregate(samples, series, _gpu_aggregates() | _TIMING)
+    activity = pl.col("activity_pct")
+    samples = samples.with_columns(
+        **_per_sample(),
+        gpu_key=GPU_KEY.fill_null(""),
+        memory_room_bytes=pl.col("memory_used_bytes") + pl.col("memory_free_bytes"),
+    ).with_columns(bursting=pl.when(activity >= BURST_PCT).then(True).when(activity <= PAUSE_PCT).then(False))
+    return aggregate(samples, [*NODE, "gpu_key"], _gpu_figures())
 
 
-@cache
-def _means(table: str, prefix: str) -> dict[str, pl.Expr]:
-    return {prefix + metric.name: pl.col(metric.name).mean() for metric in METRICS[table]}
+def _means(table: str, prefix: str) -> dict[str, Figure]:
+    return {prefix + metric.name: (Groups.mean, metric.name) for metric in METRICS[table]}
 
 
 def _rivals(jobs: pl.DataFrame, layer: str, load: pl.Expr) -> pl.DataFrame:
@@ -145,8 +119,7 @@ def _rivals(jobs: pl.DataFrame, layer: str, load: pl.Expr) -> pl.DataFrame:
 
 def _job_windows(samples: pl.DataFrame) -> pl.DataFrame:
     series, keys = [*NODE, "run_id"], [*WINDOW, "run_id"]
-    aggregates = _means("cgroup_samples", "job_") | {"job": pl.col("job").last()}
-    jobs = _aggregate(_in_windows(samples, series), series, aggregates)
+    jobs = aggregate(samples, series, _means("cgroup_samples", "job_") | {"job": (Groups.last, "job")})
     traffic = pl.col("job_io_read_bytes_per_s") + pl.col("job_io_write_bytes_per_s")
     return (
         jobs.join(_rivals(jobs, "io", traffic), on=keys)
@@ -159,12 +132,12 @@ def join_layers(closed: Frames) -> pl.DataFrame:
     """Windows from the samples of closed windows. A node without GPU samples gets a row of its own."""
     samples = {table: _widen(closed.get(table, pl.DataFrame()), table) for table in METRICS}
     gpus = _gpu_windows(samples["gpu_samples"])
-    hosts = _aggregate(
-        _in_windows(samples["host_samples"], NODE), NODE, _means("host_samples", "host_") | _TIMING
-    )
+    hosts = aggregate(samples["host_samples"], NODE, _means("host_samples", "host_") | _TIMING)
     bare = hosts.join(gpus, on=WINDOW, how="anti").select(*WINDOW, *_TIMING, gpu_key=pl.lit(NO_GPU))
     return (
         pl.concat([gpus, bare], how="diagonal")
-        .join(hosts.drop(*_TIMING), on=WINDOW, how="left")
-        .join(_job_windows(samples["cgroup_samples"]), on=[*WINDOW, "run_id"], how="left")
+        .join(hosts.drop(*_TIMING), on=WINDOW, how="left", maintain_order="left")
+        .join(
+            _job_windows(samples["cgroup_samples"]), on=[*WINDOW, "run_id"], how="left", maintain_order="left"
+        )
     )

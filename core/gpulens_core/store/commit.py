@@ -11,6 +11,7 @@ from typing import Self
 import polars as pl
 
 from gpulens_core.errors import UserError
+from gpulens_core.ordering import series_order
 from gpulens_core.store import disk
 from gpulens_core.store.lane import CommitLost, Draft, Staging, stagings
 from gpulens_core.store.layout import IMPORT_PREFIX, Store
@@ -29,7 +30,7 @@ def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:
         if frame.is_empty():
             continue
         day = pl.coalesce(_DATED_BY.get(table, ["ts"])).dt.date().fill_null(date(1970, 1, 1))
-        rows = conform(frame, SCHEMAS[table]).sort(_order(table), maintain_order=True)
+        rows = _sorted(conform(frame, SCHEMAS[table]), table)
         days = rows.select(day).to_series()
         for key in days.unique(maintain_order=True):
             part = rows.filter(days == key)  # which copies nothing where all are of one day
@@ -37,6 +38,13 @@ def add_tables(draft: Draft, tables: Mapping[str, pl.DataFrame]) -> None:
             data = io.BytesIO()
             part.write_parquet(data, compression="zstd", compression_level=1, row_group_size=_ROW_GROUP_ROWS)
             draft.add_table_file(table, str(key), data.getvalue())
+
+
+def _sorted(rows: pl.DataFrame, table: str) -> pl.DataFrame:
+    *series, last = _order(table)
+    if last != "ts":
+        return rows.sort(*series, last, maintain_order=True)
+    return rows.rechunk()[series_order(rows, series, [last])["place"]]
 
 
 def _order(table: str) -> list[str]:

@@ -66,6 +66,7 @@ class History:
 
     def carry(self, **scans: Scan) -> None:
         """Add columns whose last value is saved."""
+        assert not any(self._stages.reads(name) for name in scans), "read before it is carried"
         self._carried += scans
         values = {name: pl.when("_saved").then(name).otherwise(scan.value) for name, scan in scans.items()}
         # Polars would work an expression out again at each use.
@@ -88,18 +89,29 @@ class History:
 
     def run(self, windows: pl.DataFrame, saved: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         saved, resting = _concerned(saved, windows)
-        parts = [saved.with_columns(_saved=True)] if saved.height else []
-        frame = pl.concat([*parts, windows.with_columns(_saved=False)], how="diagonal_relaxed")
-        frame = rows_at(frame, frame.select(pl.arg_sort_by(*KEY, "window")).to_series())
+        frame = _interleaved(saved, windows, self._carried)
         unknown, present = pl.Series().clear(frame.height), set(frame.columns)
         frame = frame.hstack([unknown.alias(name) for name in self._carried if name not in present])
         frame = self._stages.run(frame)
         shown = [name for name in frame.columns if not name.startswith("_")]
         last = frame["_first"].shift(-1, fill_value=True)
-        state = rows_at(frame[[*KEY, "window", *self._carried]], last.arg_true())
+        state = frame[[*KEY, "window", *self._carried]].filter(last)
         if resting.height:
             state = pl.concat([state, resting], how="diagonal_relaxed").select(state.columns)
-        return rows_at(frame[shown], (~frame["_saved"]).arg_true()), state
+        return frame[shown].filter(~frame["_saved"]), state
+
+
+def _interleaved(saved: pl.DataFrame, windows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:
+    """Each GPU's saved row, then its windows. There a carried column is junk until its scan fills it."""
+    only_saved = sorted(set(carried).intersection(saved.columns).difference(windows.columns))
+    parts = [saved.drop(only_saved).with_columns(_saved=True)] if saved.height else []
+    frame = pl.concat([*parts, windows.with_columns(_saved=False)], how="diagonal_relaxed")
+    places = frame.select(pl.arg_sort_by(*KEY, "window")).to_series()
+    frame = rows_at(frame, places)
+    if not (saved.height and only_saved):
+        return frame
+    # Nulls there would make the copy several times slower.
+    return frame.hstack(rows_at(saved[only_saved], places.clip(upper_bound=saved.height - 1)))
 
 
 def _concerned(saved: pl.DataFrame, windows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

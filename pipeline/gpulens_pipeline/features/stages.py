@@ -23,6 +23,9 @@ class Stages:
         self._written |= dict.fromkeys(columns, stage)
         self._read |= {name: max(stage, self._read.get(name, 0)) for name in inputs}
 
+    def reads(self, name: str) -> bool:
+        return name in self._read
+
     def run(self, frame: pl.DataFrame) -> pl.DataFrame:
         """A query over the whole frame would spend most of its time on the schema."""
         columns = frame.to_dict()
