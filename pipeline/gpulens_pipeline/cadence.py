@@ -13,6 +13,7 @@ _COMMIT_BYTES = 64 * MIB
 _WORKER_BYTES = 384 * MIB  # of messages that wait for a step, and as much again of those for a commit
 _BACKLOG_BYTES = MIB
 _LONGEST_REST = 10  # times `gather_s`
+_HEAD_START_S = 30
 
 
 class Cadence:
@@ -48,7 +49,7 @@ class Cadence:
 
     def place_in_line(self, *, pressing: bool) -> float:
         """The longest wait goes first. An event gives a head start, but cannot keep others out for ever."""
-        return self._gathering_since - pressing * _LONGEST_REST * self._settings.gather_s
+        return self._gathering_since - pressing * _HEAD_START_S
 
     def worked(self, since: float, seconds: float) -> None:
         """A step took this long, with its commit."""
