@@ -18,14 +18,17 @@ class CpuRoom(NamedTuple):
     def of(cls, jobs: pl.LazyFrame, nodes: pl.LazyFrame) -> Self:
         cpus, gpus = pl.col("cpus"), pl.col("gpus")
         built = nodes.filter(gpus > 0, cpus > 0).group_by("cluster").agg((cpus / gpus).min())
+        return cls(dict(built.collect(engine="streaming").iter_rows()), {}).with_given(jobs)
+
+    def with_given(self, jobs: pl.LazyFrame) -> Self:
+        cpus, gpus = pl.col("cpus"), pl.col("gpus")
         given = (
             jobs.filter(gpus > 0, cpus > 0, pl.col("node_count") > 0, pl.col("start").is_not_null())
             .group_by("cluster", "partition")
             .agg(per_gpu=(cpus / gpus).max(), per_node=(cpus / pl.col("node_count")).max())
         )
-        return cls(
-            dict(built.collect(engine="streaming").iter_rows()),
-            {(row[0], row[1]): (row[2], row[3]) for row in given.collect().iter_rows()},
+        return self._replace(
+            given={(row[0], row[1]): (row[2], row[3]) for row in given.collect().iter_rows()}
         )
 
     def per_gpu(self, run: Run) -> int:

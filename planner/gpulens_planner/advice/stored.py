@@ -21,11 +21,11 @@ def advice_for(store: Store, jobs: pl.DataFrame, run_id: str | None = None) -> l
         room = CpuRoom.of(jobs.lazy(), scan_files(recent, "nodes"))
         # All jobs take long to read, and matter only where the nodes are unknown.
         if not set(jobs["cluster"]) <= room.built.keys():
-            room = CpuRoom.of(scan(store, "jobs"), scan_files(recent, "nodes"))
+            room = room.with_given(scan(store, "jobs"))
     return [msgspec.to_builtins(advice) for advice in advise(jobs, room, run_id)]
 
 
 def advice_for_run(store: Store, run: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For the recurring job that this row of `jobs` is a run of."""
     same = (pl.col(name).eq_missing(run[name]) for name in ("cluster", "user", "namespace", "job"))
-    return advice_for(store, read(store, "jobs", *same), run["id"])
+    return advice_for(store, read(store, "jobs", *same, rare=True), run["id"])
