@@ -4,25 +4,23 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 import polars as pl
-from msgspec.structs import astuple, replace
 
 from gpulens_core.settings import Settings
 from gpulens_core.tables import SCHEMAS
 from gpulens_core.transport.base import Record
 from gpulens_core.wire import MalformedMessage
+from gpulens_pipeline.cluster_state import Ended, Held, loaded, saved
 from gpulens_pipeline.gangs import Gangs
 from gpulens_pipeline.incidents import Incident
 from gpulens_pipeline.intake import SECOND
 from gpulens_pipeline.ledger.book import Ledger
 from gpulens_pipeline.ledger.charges import charges_of
-from gpulens_pipeline.ledger.released import SavedJob
 from gpulens_pipeline.merging import merge
 from gpulens_pipeline.progress import Clocks, Progress, horizon_of
 from gpulens_pipeline.pulses import decode_pulses
 from gpulens_pipeline.stage import Drained, Frames, Stamp
-from gpulens_pipeline.summary import Summary, decode_summary, from_frame, to_frame
+from gpulens_pipeline.summary import Summary, decode_summary
 from gpulens_pipeline.summary_pieces import Joiner
 from gpulens_pipeline.telling import finding_row
 from gpulens_pipeline.verdicts import Verdict
@@ -30,40 +28,12 @@ from gpulens_pipeline.verdicts import Verdict
 log = logging.getLogger(__name__)
 
 
-class Held(msgspec.Struct):
-    """A new verdict, while other partitions may still bring an earlier one of the same incident."""
-
-    verdict: Verdict
-    watermark_us: int
-    since_us: int
-
-
-class Ended(msgspec.Struct):
-    """A verdict that is over, while a slower partition may still bring more of its incident."""
-
-    verdict: Verdict
-    incident: str
-    watermark_us: int
-
-
-class ClusterState(msgspec.Struct):
-    numbers: dict[str, int] = {}  # the last summary taken from each partition
-    incidents: list[Incident] = []
-    jobs: dict[str, SavedJob] = {}  # only in the state of earlier releases
-    progress: dict[str, Progress] = {}
-    held: dict[str, Held] = {}
-    unplaced: list[Verdict] = []  # saved apart, but by earlier releases
-    ended: list[Ended] = []
-    unheard: dict[str, int] = {}  # partitions that have yet to send their first summary, and since when
-
-
 class ClusterStage:
     def __init__(self, settings: Settings, state: Frames | None = None, lanes: Sequence[str] = ()) -> None:
         """`lanes` are the partitions to expect. Each sends a summary at its start, even with no node."""
         self._lanes = lanes
         self._deadline_us = settings.pipeline.cluster_deadline_s * SECOND
-        self._state = from_frame((state or {}).get("cluster"), ClusterState)
-        self._state.unplaced += _unpacked((state or {}).get("unplaced"))
+        self._state = loaded(state or {})
         self._joiner = Joiner((state or {}).get("pieces"))
         self._gangs = Gangs(settings, state)
         self._clocks = Clocks()
@@ -166,11 +136,7 @@ class ClusterStage:
         return Drained({table: _revisions(table, rows, stamp) for table, rows in tables.items()}, None)
 
     def state(self) -> Frames:
-        own = {
-            "cluster": to_frame(replace(self._state, unplaced=[])),
-            "unplaced": _packed(self._state.unplaced),
-            "pieces": self._joiner.state(),
-        }
+        own = saved(self._state) | {"pieces": self._joiner.state()}
         return own | self._gangs.state() | self._ledger.state()
 
 
@@ -185,19 +151,6 @@ def _stamped(ended: Sequence[tuple[Verdict, str]], lanes: list[Progress]) -> lis
         return round(1000 * max(reached_ms.get((verdict.cluster, verdict.node), 0) - verdict.closed_ms, 0))
 
     return [Ended(verdict, incident, furthest_us - age_us(verdict)) for verdict, incident in ended]
-
-
-def _packed(verdicts: list[Verdict]) -> pl.DataFrame:
-    """There may be one for each node, and their fields' names would be most of the saved state."""
-    rows = [Verdict.__struct_fields__, *map(astuple, verdicts)]
-    return pl.DataFrame({"msgpack": [msgspec.msgpack.encode(rows)]})
-
-
-def _unpacked(frame: pl.DataFrame | None) -> list[Verdict]:
-    if frame is None:
-        return []
-    names, *rows = msgspec.msgpack.decode(frame.item())
-    return msgspec.convert([dict(zip(names, row, strict=True)) for row in rows], list[Verdict])
 
 
 def _members(incidents: list[Incident]) -> set[str]:

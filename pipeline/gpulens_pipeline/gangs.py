@@ -94,12 +94,12 @@ class Gangs:
             return []
         # A gang whose time has jumped back is dropped, which ends its episodes, and forms anew.
         members = self._with_frontier(clocks, horizon_us, final).filter(~pl.col("jumped"))
-        frontiers = members.group_by(_KEY).agg(watermark=pl.max("judged"))
+        frontiers = members.filter(members["number"].is_first_distinct()).select(*_KEY, watermark="judged")
         pulses = self._pulses
         own = _looked_up(pulses, members.select(*_MEMBER, "judged", "ahead"), _MEMBER)
         known_member = own["ahead"].is_not_null()
         due = known_member & ((pulses["known"] <= own["judged"]).fill_null(False) | final)
-        self._pulses = pulses.filter(~due & ~own["ahead"])
+        self._pulses = pulses.filter(known_member & ~due & ~own["ahead"])
         verdicts = self._advance(self._compared(pulses, due, members), frontiers)
         gone = (pl.col("last") + self._kept_ms < pl.col("judged")) & ~pl.col("silent")
         self._members = members.filter(~gone.fill_null(False)).select(_MEMBERS.names())
@@ -118,8 +118,9 @@ class Gangs:
             pl.min("sighted_us").over(gang) <= horizon_us
         )
         return (
-            self._members.join(clocks, on=NODE, how="left")
-            .with_row_index(gang)
+            self._members.lazy()
+            .join(clocks.lazy(), on=NODE, how="left")
+            .with_row_index(gang)  # windows over one number are quicker than over two names
             .with_columns(pl.min(gang).over(_KEY))
             .with_columns(judged.max().over(gang), astray_ms=behind - nearest)
             .with_columns(
@@ -133,6 +134,7 @@ class Gangs:
                 silent=pl.col("live").eq_missing(False) & (not final),
                 ahead=(pl.col("astray_ms") < -deadline_ms).fill_null(False),
             )
+            .collect(engine="in-memory")
         )
 
     def _compared(self, pulses: pl.DataFrame, due: pl.Series, members: pl.DataFrame) -> pl.DataFrame:

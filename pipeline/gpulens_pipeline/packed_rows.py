@@ -21,7 +21,7 @@ def decode_rows(data: bytes, schema: pl.Schema, limit: int) -> pl.DataFrame:
         return schema.to_frame()
     try:
         # Parquet can hold any number of like rows in a few bytes.
-        rows = pl.read_parquet(data, n_rows=limit + 1)
+        rows = pl.read_parquet(data, n_rows=limit + 1, parallel="none")
         if rows.height > limit:
             raise MalformedMessage(f"the number of rows is over the limit of {limit}")
         return rows if rows.schema == schema else conform(rows, schema)

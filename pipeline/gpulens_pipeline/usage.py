@@ -104,7 +104,7 @@ def usage_of(features: pl.DataFrame, window_s: int) -> pl.DataFrame:
         )
         .with_columns(pl.col("gpus_used").list.drop_nulls())
     )
-    return totals.select(USAGE.names()).cast(USAGE).collect()
+    return totals.select(USAGE.names()).cast(USAGE).collect(engine="in-memory")
 
 
 def _slice_energy() -> pl.Expr:
@@ -132,4 +132,4 @@ def host_usage_of(samples: pl.DataFrame) -> pl.DataFrame:
             memory_peak_bytes=pl.col("memory_unreclaimable_bytes").max(),
         )
     )
-    return totals.select(HOST_USAGE.names()).cast(HOST_USAGE).collect()
+    return totals.select(HOST_USAGE.names()).cast(HOST_USAGE).collect(engine="in-memory")

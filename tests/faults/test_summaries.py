@@ -91,6 +91,12 @@ def test_too_many_pulses_cost_no_finding(caplog):
     assert f"over the limit of {MAX_PULSES}" in caplog.text
 
 
+@pytest.mark.parametrize("usage", [b"PAR1", encode_pulses(pl.DataFrame({"start_us": ["soon"]}))])
+def test_malformed_usage_costs_no_finding(usage, caplog):
+    assert kinds_found([(0, encode_summary(replace(with_a_finding(), on_gpus=usage)))]) == ["hardware_fault"]
+    assert "Skipped a summary's usage" in caplog.text
+
+
 def test_a_partition_that_has_yet_to_speak_is_waited_for_until_the_deadline():
     (verdict,) = with_a_finding().verdicts
     first = (0, encode_summary(replace(with_a_finding(), verdicts=[replace(verdict, urgent=False)])))

@@ -2,10 +2,15 @@
 
 import random
 
+import polars as pl
 import pytest
 
-from gpulens_pipeline.ledger import shelf
+from gpulens_core.settings.pipeline import PipelineSettings
+from gpulens_pipeline.ledger import book, shelf
 from gpulens_pipeline.ledger.charges import Charge
+from gpulens_pipeline.packed_rows import encode_rows
+from gpulens_pipeline.released_usage import usage_frame
+from gpulens_pipeline.summary import Summary
 from support.ledgers import Books, from_agent, job, roster, usage
 from support.stages import micros
 
@@ -125,3 +130,31 @@ def test_order_cuts_and_repeats_change_nothing(seed):
         del inputs[:cut]
     assert books.step(1000).rows == whole.rows
     assert [row["end"] is not None for row in whole.rows.values()] == [True] * 12
+
+
+def test_a_run_that_was_given_up_keeps_its_profile_for_a_day():
+    books = Books().step(60, roster(5, job("running", start=0)), usage(0, 60)).step(8 * DAY).step(8.5 * DAY)
+    books.step(8.6 * DAY, roster(8.6 * DAY, job("running", start=0)))
+    assert books.get("state", "gpu_time_s") == ("running", 60)
+
+
+def test_pages_stay_full_and_lose_no_run_as_runs_come_and_go(monkeypatch):
+    monkeypatch.setattr(shelf, "PAGE_RUNS", 4)
+    books = Books()
+    for turn in range(5):
+        ended = (job("completed", f"e{turn}-{n}", start=0, end=5) for n in range(3))
+        books.step(10 + turn, roster(10, *ended), *(usage(0, 5, f"e{each}-0") for each in range(turn + 1)))
+    assert [books.get("gpu_time_s", run_id=f"e{turn}-0")[0] for turn in range(5)] == [25, 20, 15, 10, 5]
+    assert books.state["jobs.ended"].height == 4
+
+
+def test_running_jobs_do_not_hold_on_to_old_summaries(monkeypatch):
+    monkeypatch.setattr(book, "_COPY_EVERY", 4)
+    ledger, sizes = book.Ledger(PipelineSettings(), {}), []
+    halves = [usage_frame(usage(0, 10, f"{n:060}") for n in range(half, 200, 2)) for half in (0, 1)]
+    for turn in range(16):
+        ledger.take(Summary("lane", turn, micros(turn), [], on_gpus=encode_rows(halves[turn % 2])))
+        ledger.drain()
+        held = ledger.state()["jobs.running"].to_arrow(compat_level=pl.CompatLevel.newest())
+        sizes.append(held.get_total_buffer_size())
+    assert sizes[15] <= 1.1 * sizes[3]

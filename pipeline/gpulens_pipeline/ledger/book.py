@@ -30,6 +30,7 @@ from gpulens_pipeline.ledger.runs import (
 )
 from gpulens_pipeline.ledger.shelf import Shelf
 from gpulens_pipeline.ledger.words import KEEP_ENDED_US, unlisted, with_losses, with_words
+from gpulens_pipeline.packed_rows import decode_rows, encode_rows
 from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.summary import Summary, from_frame, to_frame
 
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 MAX_RUNS = 2_000_000  # queued, running and lately ended
 _HOUR_US = 3600 * SECOND
+_COPY_EVERY = 32  # filings
 _NO_RUNS = RUNS.to_frame()
 _UNCHANGED = {"changed": False, "at_once": False}
 
@@ -55,6 +57,7 @@ class Ledger:
         self._has_ended = has_ended(self._job_end_us)
         self._saved = from_frame(state.get("jobs"), _Saved)
         self._news, self._due = News(), _NO_RUNS
+        self._filings = 0
         self._warned_us: float = -math.inf
         if self._saved.in_columns:
             self._running = conform(state["jobs.running"], RUNS)
@@ -162,7 +165,7 @@ class Ledger:
             self._warn(new["id"][-1])
         new = new.head(max(room, 0))
         if new.height:
-            found.append(conform(new.with_columns(**AT_FIRST), RUNS))
+            found.append(pl.concat([_NO_RUNS, new.select(*NAMES, **AT_FIRST)], how="diagonal_relaxed"))
         return pl.concat(found or [_NO_RUNS], rechunk=True).with_columns(**_UNCHANGED)
 
     def _take_running(self, wanted: pl.Expr) -> list[pl.DataFrame]:
@@ -205,6 +208,10 @@ class Ledger:
             )
         self._queued.put(kept.filter(waiting))
         self._running = pl.concat([self._running, kept.filter(~(ended_now | waiting))], rechunk=True)
+        # A frame's strings keep alive the buffers of all the summaries that they ever came from.
+        self._filings += 1
+        if self._filings % _COPY_EVERY == 0:
+            self._running = decode_rows(encode_rows(self._running), RUNS, self._running.height)
 
 
 def _without(rows: pl.DataFrame, others: list[pl.DataFrame]) -> pl.DataFrame:
