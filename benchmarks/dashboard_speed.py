@@ -126,7 +126,7 @@ def browser_processes() -> list[psutil.Process]:
 
 @contextmanager
 def new_server(root: Path) -> Iterator[Server]:
-    for path in root.rglob("*.parquet"):
+    for path in filter(Path.is_file, root.rglob("*")):
         with path.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -1,14 +1,16 @@
 """A store of 1,024 GPUs for dashboard_speed.py, made from one simulated hour of 128.
 
 That hour goes through the real pipeline, and is repeated over 8 partitions and back in time, with new names
-and ids and with its readings scaled. The files are those of a live store just before a tidying: the newest
-hour in a file per partition and commit, earlier hours merged, and `gpu_hourly` three hours behind. Jobs and
-findings have their revisions. The tables of samples are left out.
+and ids and with its readings scaled. Jobs and findings have their revisions. The tables of samples are left
+out. Earlier hours are written as merged files. The last five come commit by commit, with the real
+housekeeping taking its turns, and stop at its worst moment: when the next turn would merge the new files,
+merge an hour, and bring `gpu_hourly` up to date.
 """
 
+import math
 import os
+import shutil
 import threading
-from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,17 +23,24 @@ import pyarrow.parquet as pq
 from gpulens.simulation import into_store
 from gpulens_core.hourly import HOURLY
 from gpulens_core.settings import load_settings
+from gpulens_core.settings.housekeeping import HousekeepingSettings
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import read
 from gpulens_core.store.version import raise_format
 from gpulens_core.tables import SCHEMAS
 from gpulens_pipeline.housekeeping import rollup
+from gpulens_pipeline.housekeeping.background import patience_of
+from gpulens_pipeline.housekeeping.tidying import Tidying
 from gpulens_producers.simulator import Fault, Scenario
 
 LANES, LANE_GPUS = 8, 128
 HOUR = timedelta(hours=1)
 COMMIT_S = 30
-ROLLUP_LAG_HOURS = 3
+LIVE_HOURS = 5
+# A turn that comes a second too soon for a swap's next step leaves it to the turn after.
+TIDYING = HousekeepingSettings(grace_s=HousekeepingSettings().grace_s + 1)
+TURN = timedelta(seconds=TIDYING.interval_s)
+SWAP_TURNS = 2 * math.ceil(TIDYING.grace_s / TIDYING.interval_s)  # until its files can be replaced in turn
 MERGED_GROUP_ROWS = 28_000  # housekeeping's 32 MiB
 SEED_START = datetime(2026, 1, 1, tzinfo=UTC)
 FAULTS = (
@@ -186,23 +195,32 @@ def _each(column: str, prefix: str, old: str) -> pl.Expr:
     return pl.coalesce(by_lane).str.split(",").alias(column)
 
 
-def file_of(root: Path, table: str, day: date, lane: int, stored: datetime, *, merged: bool) -> Path:
+def file_of(root: Path, table: str, day: date, lane: str, stored: datetime, *, merged: bool) -> Path:
     stored_s = int(stored.timestamp())
     part = f"{stored_s}_0a_1" if merged else "0"
-    path = root / table / f"date={day}" / f"bench-{lane}-{stored_s // COMMIT_S:012}-{part}.parquet"
+    path = root / table / f"date={day}" / f"{lane}-{stored_s // COMMIT_S:012}-{part}.parquet"
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
-def write_commits(root: Path, table: str, lane: int, rows: pl.DataFrame, day: pl.Expr, at: pl.Expr) -> None:
+def day_and_time(rows: pl.DataFrame) -> tuple[pl.Expr, pl.Expr]:
+    """Each row's folder, and when it was ready to be stored."""
+    dated_by = [name for name in ("ts", "start", "submitted") if name in rows]
+    return pl.coalesce(dated_by).dt.date().alias("day"), pl.col("ts" if "ts" in rows else "stored")
+
+
+def write_commits(root: Path, table: str, lane: str, rows: pl.DataFrame, since: datetime) -> None:
+    """Those of one turn."""
+    day, at = day_and_time(rows)
     stored = at.dt.truncate(f"{COMMIT_S}s") + timedelta(seconds=COMMIT_S)
-    for (own_day, moment), part in rows.group_by(day.alias("day"), stored.alias("commit")):
+    due = rows.filter(at.is_between(since, since + TURN, closed="left"))
+    for (own_day, moment), part in due.group_by(day, stored.alias("commit")):
         path = file_of(root, table, own_day, lane, moment, merged=False)
         part.select(SCHEMAS[table].names()).write_parquet(path, compression="zstd", compression_level=1)
         os.utime(path, (moment.timestamp(), moment.timestamp()))
 
 
-def write_merged(path: Path, table: str, parts: Iterator[pl.DataFrame] | list[pl.DataFrame]) -> None:
+def write_merged(path: Path, table: str, parts: list[pl.DataFrame]) -> None:
     """With housekeeping's encodings."""
     names = SCHEMAS[table].names()
     with pq.ParquetWriter(
@@ -218,77 +236,104 @@ def write_merged(path: Path, table: str, parts: Iterator[pl.DataFrame] | list[pl
             writer.write_table(part.select(names).to_arrow(), MERGED_GROUP_ROWS)
 
 
-def write_small_table(root: Path, table: str, lane: int, rows: pl.DataFrame, end: datetime) -> None:
-    at = pl.col("ts" if "ts" in rows else "stored")
-    dated_by = [name for name in ("ts", "start", "submitted") if name in rows]
-    day = pl.coalesce(dated_by).dt.date().alias("day")
-    write_commits(root, table, lane, rows.filter(at >= end - HOUR), day, at)
-    hour = pl.when(day == end.date()).then((end - at).dt.total_hours()).alias("hour")
-    for (own_day, _), part in rows.filter(at < end - HOUR).group_by(day, hour):
-        stored = part.select(at.max()).item()
-        write_merged(file_of(root, table, own_day, lane, stored, merged=True), table, [part])
+def small_tables(repeater: Repeater, hours: int) -> Tables:
+    events = repeater.rows("events", range(LANES), range(hours))
+    return {
+        "findings": repeater.findings(hours),
+        "jobs": repeater.jobs(hours),
+        "nodes": repeater.rows("nodes", range(LANES), range(hours)),
+        "events": events.filter(pl.col("kind") != "node_stopped"),
+    }
 
 
-def write_features(root: Path, repeater: Repeater, lane: int, end: datetime) -> None:
+def write_earlier(root: Path, tables: Tables, lane: str, until: datetime, today: date) -> None:
+    """A file for each hour of today, and for each day before."""
+    for table, rows in tables.items():
+        day, at = day_and_time(rows)
+        hour = pl.when(day == today).then(at.dt.truncate("1h")).alias("hour")
+        for (own_day, _), part in rows.filter(at < until).group_by(day, hour):
+            stored = part.select(at.max()).item()
+            write_merged(file_of(root, table, own_day, lane, stored, merged=True), table, [part])
+
+
+def write_earlier_features(root: Path, repeater: Repeater, lane: int, end: datetime) -> None:
     ts = pl.col("ts")
-    write_commits(root, "features", lane, repeater.features(lane, 0), ts.dt.date(), ts)
     files: dict[tuple[date, int | None], list[pl.DataFrame]] = {}
-    for ago in range(23, 0, -1):
+    for ago in reversed(range(LIVE_HOURS, 24)):
         rows = repeater.features(lane, ago).sort(ts.dt.truncate(f"{COMMIT_S}s"), maintain_order=True)
         for (day,), part in rows.group_by(ts.dt.date()):
-            # A day that is over is merged once more, but for what the rollup has yet to count.
-            once_more = day < end.date() and ago >= ROLLUP_LAG_HOURS
-            files.setdefault((day, None if once_more else ago), []).append(part)
+            files.setdefault((day, None if day < end.date() else ago), []).append(part)
     for (day, _), parts in files.items():
         stored = parts[-1].select(ts.max()).item() + timedelta(seconds=10)
-        write_merged(file_of(root, "features", day, lane, stored, merged=True), "features", parts)
+        write_merged(file_of(root, "features", day, f"bench-{lane}", stored, merged=True), "features", parts)
 
 
-def write_hours(root: Path, repeater: Repeater, lane: int, end: datetime, hours: int) -> None:
+def live_through(store: Store, repeater: Repeater, tables: Tables, end: datetime) -> None:
+    """The first tidying rolls up, and so does each after SWAP_TURNS more. The next is due at `end`."""
+    root, now = Path(store.root), end - LIVE_HOURS * HOUR
+    for ago in reversed(range(LIVE_HOURS)):
+        features = [repeater.features(lane, ago) for lane in range(LANES)]
+        for _ in range(HOUR // TURN):
+            if end - now <= 2 * SWAP_TURNS * TURN:
+                report = Tidying(store, TIDYING, now.timestamp, patience_of(TIDYING)).run()
+                if report.problems:
+                    raise SystemExit(report.problems[0])
+            for lane, rows in enumerate(features):
+                write_commits(root, "features", f"bench-{lane}", rows, now)
+            for table, rows in tables.items():
+                write_commits(root, table, "bench-cluster", rows, now)
+            now += TURN
+
+
+def write_past_hours(root: Path, repeater: Repeater, lane: int, end: datetime, hours: int) -> None:
     """Each simulated hour lies across two of the clock's, and is shared out between them."""
-    rows = repeater.rows(HOURLY, range(lane, lane + 1), range(ROLLUP_LAG_HOURS, hours))
+    rows = repeater.rows(HOURLY, range(lane, lane + 1), range(24, hours))
     ts, late = pl.col("ts"), (end.minute * 60 + end.second) / 3600
     amounts = pl.col("^.*sampled_s$", "energy_used_j")
     halves = [
         rows.with_columns(ts.dt.truncate("1h") + n * HOUR, amounts * share)
         for n, share in enumerate((1 - late, late))
-        if share
     ]
     for (day,), part in pl.concat(halves).group_by(ts.dt.date()):
-        stored = min(end - ROLLUP_LAG_HOURS * HOUR, part.select(ts.max()).item() + HOUR)
-        path = file_of(root, HOURLY, day, lane, stored, merged=True)
+        path = file_of(root, HOURLY, day, f"past-{lane}", part.select(ts.max()).item(), merged=True)
         rollup._combined(part).sort("node", "gpu", "ts").write_parquet(path, compression="zstd")
 
 
-def write_history(root: Path, repeater: Repeater, end: datetime, days: int) -> None:
-    """All but `features`."""
-    raise_format(Store.create(str(root)).root)
-    hours = 24 * days
-    write_small_table(root, "findings", LANES, repeater.findings(hours), end)
-    write_small_table(root, "jobs", LANES, repeater.jobs(hours), end)
-    write_small_table(root, "nodes", 0, repeater.rows("nodes", range(LANES), range(hours)), end)
-    events = repeater.rows("events", range(LANES), range(hours))
-    write_small_table(root, "events", 0, events.filter(pl.col("kind") != "node_stopped"), end)
-    for lane in range(LANES):
-        write_hours(root, repeater, lane, end, hours)
+def add_past(root: Path, repeater: Repeater, last_day: Tables, end: datetime, days: int) -> None:
+    """To spare ten gigabytes, its `features` are links to the day's merged files, under earlier dates.
 
-
-def make_stores(day_root: Path, long_root: Path, days: int) -> datetime:
-    """A store of a day, and one of that many, which end at the time returned.
-
-    To spare ten gigabytes, the second's older `features` are links to the day's files, under earlier dates.
     A reader that opened them would pay for them in full.
     """
-    end = datetime.fromtimestamp(datetime.now(UTC).timestamp() // 60 * 60, UTC)
-    repeater = Repeater(simulated_hour(), end)
-    write_history(day_root, repeater, end, 1)
+    for file in Store.open(str(root)).listing("features").files:
+        if file.stored_s:
+            day, stored = date.fromisoformat(file.day[5:]), datetime.fromtimestamp(file.stored_s, UTC)
+            lane = file.lane.replace("bench", "past")
+            for back in (timedelta(days=n) for n in range(1, days)):
+                file_of(root, "features", day - back, lane, stored - back, merged=True).hardlink_to(file.path)
+    past = {
+        table: rows.join(last_day[table], on="id" if "id" in rows else "ts", how="anti")
+        for table, rows in small_tables(repeater, 24 * days).items()
+    }
+    write_earlier(root, past, "past-cluster", end, end.date())
     for lane in range(LANES):
-        write_features(day_root, repeater, lane, end)
-    write_history(long_root, repeater, end, days)
-    for source in (day_root / "features").glob("*/*"):
-        day, lane = date.fromisoformat(source.parent.name[5:]), int(source.name.split("-")[1])
-        stored = datetime.fromtimestamp(int(source.name.split("-")[2]) * COMMIT_S, UTC)
-        merged = "_" in source.name
-        for back in (timedelta(days=n) for n in range(days if merged else 1)):
-            file_of(long_root, "features", day - back, lane, stored - back, merged=merged).hardlink_to(source)
-    return end
+        write_past_hours(root, repeater, lane, end, 24 * days)
+
+
+def worst_moment(now: datetime) -> datetime:
+    """The latest at which the newest file that housekeeping may merge again is the last of its hour."""
+    after_the_hour = (SWAP_TURNS + 1) * TURN - timedelta(minutes=5)
+    return (now - after_the_hour).replace(minute=0, second=0, microsecond=0) + after_the_hour
+
+
+def make_stores(day_root: Path, long_root: Path, days: int) -> None:
+    """A store of a day, and one of that many, which end within the last hour."""
+    end = worst_moment(datetime.now(UTC))
+    repeater, store = Repeater(simulated_hour(), end), Store.create(str(day_root))
+    raise_format(store.root)
+    tables = small_tables(repeater, 24)
+    write_earlier(day_root, tables, "bench-cluster", end - LIVE_HOURS * HOUR, end.date())
+    for lane in range(LANES):
+        write_earlier_features(day_root, repeater, lane, end)
+    live_through(store, repeater, tables, end)
+    shutil.copytree(day_root, long_root, copy_function=os.link)
+    add_past(long_root, repeater, tables, end, days)

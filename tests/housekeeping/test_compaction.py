@@ -38,6 +38,31 @@ def test_files_are_merged_after_an_hour_and_again_after_their_day(store):
     assert globbed(store) == [0, 1, 2, 3]
 
 
+def test_a_crowd_of_tiny_files_is_merged_at_once_and_later_by_the_hour(store):
+    def merged_into(table, at):
+        return tidy(store, at=at, grace_s=HOUR, patience_s=HOUR).tables[table].merged_into
+
+    for turn, at in enumerate([0, 600, HOUR]):
+        for code in range(12 * turn, 12 * turn + 12):
+            assert code != 11 or merged_into("events", at) == 0
+            put(store, stored=at, events=events(code))
+        assert merged_into("events", at) == 1
+    # The first hour is known to be whole once a file of the next has settled.
+    assert [merged_into("events", at) for at in (2 * HOUR, 2.5 * HOUR, 3 * HOUR, 6 * HOUR)] == [0, 0, 1, 0]
+    assert (len(store.files("events")), exact(store)) == (2, list(range(36)))
+    assert rows_of_commits(store, "events", "samples-a-0", 12, 13)["code"].to_list() == [11, 12]
+
+
+def test_samples_and_larger_files_wait_for_their_hour(store, monkeypatch):
+    for code in range(12):
+        put(store, events=events(code), host_samples=events(code))
+    with monkeypatch.context() as patched:
+        patched.setattr(compaction, "_TINY_BYTES", store.files("events")[0].stat().st_size // 2)
+        assert tidy(store, patience_s=HOUR).lines() == []
+    tidy(store, patience_s=HOUR)
+    assert (len(store.files("events")), len(store.files("host_samples"))) == (1, 12)
+
+
 def test_files_and_row_groups_are_bounded_and_each_commits_rows_can_still_be_told(store, monkeypatch):
     for number in range(1, 10):
         put(store, events=events(*[number] * 50))

@@ -35,7 +35,7 @@ DAMAGED = Gauge("gpulens_store_damaged_files", "Damaged files that this worker's
 TURNS = Counter("gpulens_housekeeping_turns_total", "Tidyings by this worker.", "outcome")
 
 _FIRST_LOOK_S = 60  # a start has enough to do
-_PATIENCE_S, _PATIENCE_TURNS = 3600, 6  # new files wait for more, until the sooner of these
+_PATIENCE_S, _PATIENCE_TURNS = 3600, 6
 
 
 @contextmanager
@@ -58,6 +58,11 @@ def housekeeping(settings: HousekeepingSettings, store: Store) -> Iterator[None]
     finally:
         stop.set()
         thread.join()
+
+
+def patience_of(settings: HousekeepingSettings) -> float:
+    """How long a lane's new files wait for more, in seconds."""
+    return min(_PATIENCE_S, _PATIENCE_TURNS * settings.interval_s)
 
 
 def store_clock(store: Store) -> Callable[[], float]:
@@ -137,7 +142,7 @@ class Housekeeper:
         def stopping() -> bool:
             return self._stopping() or time.monotonic() > end_s
 
-        patience_s = min(_PATIENCE_S, _PATIENCE_TURNS * self._settings.interval_s)
+        patience_s = patience_of(self._settings)
         report = Tidying(self._store, self._settings, clock, patience_s, stopping, damaged=damaged).run()
         TURNS.add(1, "failed" if report.problems else "ok")
         self._damaged = {path: disk.modified_s(path) for path in damaged}

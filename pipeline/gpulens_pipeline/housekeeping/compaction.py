@@ -10,6 +10,8 @@ from gpulens_core.store.space import stored_s
 SMALL_BYTES = 32 * 2**20
 TARGET_BYTES = 128 * 2**20
 _MOST_FILES = 3000  # a day of commits, and some seconds of work
+# Such a file costs more to open than to read. Larger ones are a busy worker's, which has no CPU to spare.
+_TINY_BYTES, _CROWD_FILES = 2**18, 12
 
 
 def by_day_and_lane(files: Iterable[TableFile]) -> dict[tuple[str, str], list[TableFile]]:
@@ -19,19 +21,34 @@ def by_day_and_lane(files: Iterable[TableFile]) -> dict[tuple[str, str], list[Ta
     return groups
 
 
-def merges(files: Iterable[TableFile], today: str, ripe_s: float) -> Iterator[list[TableFile]]:
+def merges(
+    files: Iterable[TableFile], today: str, ripe_s: float, *, early: bool
+) -> Iterator[list[TableFile]]:
     """A lane's new files are merged if the oldest was stored before `ripe_s`, and again after their day.
 
-    So a row is written three times in all, however many commits a day has.
+    With `early`, a crowd of tiny ones does not wait, and what they became is later merged by the hour.
     """
     for (day, _), group in by_day_and_lane(files).items():
-        wanted = group if day < today else [file for file in group if file.swap is None]
-        if len(wanted) < 2:
-            continue
-        small = [(file, size) for file in wanted if (size := disk.stat(file.path).st_size) < SMALL_BYTES]
-        oldest_new = next((file for file, _ in small if file.swap is None), None)
-        if oldest_new is None or stored_s(oldest_new) <= ripe_s:
-            yield from (run for run in _runs(small) if len(run) > 1)
+        new = [file for file in group if file.swap is None]
+        choices = [group] if day < today else [*(_past_hours(group) if early else ()), new]
+        for wanted in (each for each in choices if len(each) > 1):
+            small = [(file, size) for file in wanted if (size := disk.stat(file.path).st_size) < SMALL_BYTES]
+            waiting = [(file, size) for file, size in small if file.swap is None]
+            if not waiting or stored_s(waiting[0][0]) <= ripe_s or (early and _is_crowd(waiting)):
+                yield from (run for run in _runs(small) if len(run) > 1)
+
+
+def _is_crowd(files: list[tuple[TableFile, int]]) -> bool:
+    return len(files) >= _CROWD_FILES and sum(size for _, size in files) < len(files) * _TINY_BYTES
+
+
+def _past_hours(files: list[TableFile]) -> list[list[TableFile]]:
+    """The merged files by the hour in which they were stored. The last may have more on their way."""
+    hours = defaultdict(list)
+    for file in files:
+        if file.stored_s is not None:
+            hours[file.stored_s // 3600].append(file)
+    return [hours[hour] for hour in sorted(hours)[:-1]]
 
 
 def _runs(files: list[tuple[TableFile, int]]) -> Iterator[list[TableFile]]:

@@ -47,7 +47,9 @@ class TableWork:
         today = retention.folder_of(datetime.fromtimestamp(self.now_s, UTC).date())
         files = (file for file in self.listing.files if self.listing.is_settled(file) and file not in taken)
         room = _room(self.store)
-        for run in compaction.merges((f for f in files if f.path not in self.damaged), today, self.ripe_s):
+        sound = (file for file in files if file.path not in self.damaged)
+        early = not self.listing.ledger.table.endswith("_samples")  # no page waits for those
+        for run in compaction.merges(sound, today, self.ripe_s, early=early):
             if (room := room - _size(run)) < 0:
                 return
             self._merge(run)
