@@ -61,8 +61,9 @@ def freshness(store: Store, now: datetime) -> Freshness:
         newest_first = sorted(written, key=written.__getitem__, reverse=True)
         last_written = next(filter(None, (whole([file]) for file in newest_first)), [])
         at_least = _newest(last_written, limit)
-        # A day has thousands of files, but none holds rows from long after it was written.
-        cutoff = (at_least - 2 * LATELY).timestamp() if at_least else 0
+        # A day has thousands of files, but none holds rows from after it was written, by the nodes' clocks.
+        until_s = min(at_least.timestamp(), written[last_written[0]]) if at_least else 0
+        cutoff = until_s - LATELY.total_seconds()
         files = whole(file for file, moment in written.items() if moment >= cutoff or file in last_written)
         newest = _newest(files, limit) or _newest(files, datetime.max.replace(tzinfo=UTC))
         if newest is None:

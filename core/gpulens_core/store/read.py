@@ -47,13 +47,17 @@ def newest_revisions(rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.sort("revision").unique("id", keep="last", maintain_order=True)
 
 
-def latest(files: Sequence[PurePath], table: str, *wanted: pl.Expr) -> pl.DataFrame:
+def latest(files: Sequence[PurePath], table: str, *wanted: pl.Expr, rare: bool = False) -> pl.DataFrame:
     """The latest revisions that pass that filter, which should name few columns.
 
     Most rows are earlier revisions, so the right ones are found first, and only those are read whole.
+    It is quicker to say so where it is `rare` for any revision to pass.
     """
-    rows = _every_row(files, table).with_row_index()
-    newest = rows.group_by("id").agg(pl.exclude("id").max_by(pl.col("revision").fill_null(0)))
+    rows = candidates = _every_row(files, table).with_row_index()
+    if rare:
+        ids = _every_row(files, table).filter(*wanted).select("id").unique().collect()
+        candidates = rows.filter(pl.col("id").is_in(ids["id"].implode()))
+    newest = candidates.group_by("id").agg(pl.exclude("id").max_by(pl.col("revision").fill_null(0)))
     found = newest.filter(True, *wanted).select("index", "revision").collect(engine="streaming")
     # The bound changes nothing, but lets Polars pass over the row groups of earlier days.
     revision = pl.col("revision")
@@ -103,12 +107,12 @@ def reading(store: Store) -> Iterator[None]:
         ) from error
 
 
-def read(store: Store, table: str, *wanted: pl.Expr) -> pl.DataFrame:
+def read(store: Store, table: str, *wanted: pl.Expr, rare: bool = False) -> pl.DataFrame:
     """The rows that pass that filter, but for those of damaged files, which are named in the log."""
 
     def rows_of(files: list[PurePath]) -> pl.DataFrame:
         if table in REVISED_TABLES:
-            return latest(files, table, *wanted)
+            return latest(files, table, *wanted, rare=rare)
         return scan_files(files, table).filter(True, *wanted).collect()
 
     with reading(store):
