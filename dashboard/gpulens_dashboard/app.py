@@ -14,6 +14,7 @@ from gpulens_core.settings.dashboard import DashboardSettings
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.access import Access, Refused, Viewer
 from gpulens_dashboard.ahead import ReadAhead
+from gpulens_dashboard.assets import Assets
 from gpulens_dashboard.gate import Gate
 from gpulens_dashboard.page import dress, show_page
 
@@ -34,7 +35,9 @@ def make_app(settings: Settings, access: Access, base_path: str) -> st.App:
 
     gate = Middleware(Gate, access, base_path, uploaders)
     ahead = Middleware(ReadAhead, settings, base_path)
-    return st.App(script, secrets=_oidc(access.settings), middleware=[gate, ahead])
+    return st.App(
+        script, secrets=_oidc(access.settings), middleware=[gate, ahead, Middleware(Assets, base_path)]
+    )
 
 
 def _oidc(settings: DashboardSettings) -> dict[str, Any]:

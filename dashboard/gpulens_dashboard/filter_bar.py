@@ -38,11 +38,15 @@ def show_filters(view: View, page: Page) -> None:
         if "severity" in shown:
             _choice("Severity", chosen.severity, SEVERITIES, "Any severity", _or_worse)
         if "kind" in shown:
-            st.multiselect(
-                "Kind", KINDS, placeholder="All kinds", width=220, **ui.bound("kind", [*chosen.kind])
-            )
+            look: dict[str, Any] = {"placeholder": "All kinds", "width": _kinds_px(chosen.kind), "wrap": True}
+            st.multiselect("Kind", KINDS, **look, **ui.bound("kind", [*chosen.kind]))
         if "time" in shown and not own:
             st.html(markup.aside(_span_in_words(view)))
+
+
+def _kinds_px(kinds: Iterable[str]) -> int:
+    """Room for each chosen one to be read whole. Many go on to another line."""
+    return min(max(90 + sum(7 * len(kind) + 45 for kind in kinds), 220), 640)
 
 
 def _span_in_words(view: View) -> str:

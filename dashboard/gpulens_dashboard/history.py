@@ -64,10 +64,11 @@ def _measured(rows: pl.LazyFrame, columns: set[str]) -> pl.DataFrame:
     """With every measure of the ranks, if only as nulls."""
     known, names = rows.collect_schema(), columns | MEASURES.keys()
     labels = ("ts", "cluster", *GPU, "gpu_model", "simulated")
-    # Joined first, since Polars pays for each step once a file.
-    found = rows.select(*labels, *(name for name in names if name in known)).collect().rechunk()
-    values = (pl.col(name) if name in known else pl.lit(None).alias(name) for name in names)
-    return found.select(*labels, *(value.cast(pl.Float32) for value in values))
+    # Polars pays for each step once a file, so columns are joined first; one by one, to need less memory.
+    found = rows.select(*labels, *(name for name in names if name in known)).collect()
+    values = (found[name] if name in known else pl.repeat(None, found.height, eager=True) for name in names)
+    narrow = {name: value.rechunk().cast(pl.Float32) for name, value in zip(names, values, strict=True)}
+    return found.select(labels).rechunk().with_columns(**narrow)
 
 
 def events_of(store: Store, wanted: pl.Expr, span: Span) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """The frame round every page: the menu, the filters, and what is shown when a page cannot be."""
 
 import logging
-import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,7 +55,7 @@ def _show(page: Page, settings: Settings, viewer: Viewer) -> None:
         view = replace(view, viewer=viewer)
         _menu(view, page)
         if page.needs_data and not _has_data(view):
-            _ways_in(view)
+            ui.ways_in(WAYS_IN, settings.store)
             return
         if page.filters:
             show_filters(view, page)
@@ -102,9 +101,3 @@ def _has_data(view: View) -> bool:
         ui.html(markup.alarm(str(error)))
         return False
     return view.newest is not None
-
-
-def _ways_in(view: View) -> None:
-    flag = f"--store {shlex.quote(view.settings.store)}"
-    ui.html(markup.section("How to get data in", "Run one of these."))
-    st.code("\n\n".join(f"# {effect}\n{command} {flag}" for command, effect in WAYS_IN.items()), "bash")

@@ -10,6 +10,9 @@ from datetime import tzinfo
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpulens_dashboard import drawing, markup
 from gpulens_dashboard.drawing import Span
 
@@ -29,8 +32,11 @@ class Axis(NamedTuple):
     labels: Mapping[float, str]
 
     def place(self, value: float) -> float:
-        share = (value - self.start) / (self.end - self.start)
-        return 0 if share <= 0 else SIZE if share >= 1 else round(SIZE * share, 1)
+        return float(self.places([value])[0])
+
+    def places(self, values: Sequence[float]) -> NDArray[np.float64]:
+        shares = (np.array(values, float) - self.start) / (self.end - self.start)
+        return (SIZE * shares.clip(0, 1)).round(1) + 0.0  # never -0
 
 
 class Box(NamedTuple):
@@ -68,8 +74,7 @@ class Plot(NamedTuple):
         self, title: str, legend: str, marks: str = "", boxes: Sequence[Box] = (), note: str = ""
     ) -> str:
         """Later boxes lie on top. `note` names the x axis."""
-        x, y = self.x.place, self.y.place
-        placed = [Box(x(b.left), x(b.right), y(b.top), y(b.bottom), b.hint, b.colour) for b in boxes]
+        placed = self._placed(boxes) if boxes else []
         hints = json.dumps([box[:5] for box in placed if box.hint], separators=(",", ":"))
         # Streamlit drops an attribute that looks like markup, even escaped.
         hints = hints.translate({ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&'"})
@@ -85,9 +90,15 @@ class Plot(NamedTuple):
     def _path(self, points: Iterable[Point]) -> str:
         # A line along an edge would lose half of its width.
         edge = SIZE / self.height_px
-        return " ".join(
-            f"{self.x.place(x):g},{min(max(self.y.place(y), edge), SIZE - edge):.0f}" for x, y in points
-        )
+        xs, ys = zip(*points, strict=True)
+        across, down = self.x.places(xs), self.y.places(ys).clip(edge, SIZE - edge).round().astype(int)
+        return " ".join(map("{:g},{}".format, across.tolist(), down.tolist()))
+
+    def _placed(self, boxes: Sequence[Box]) -> list[Box]:
+        *edges, hints, colours = zip(*boxes, strict=True)
+        axes = (self.x, self.x, self.y, self.y)
+        places = (axis.places(edge).tolist() for axis, edge in zip(axes, edges, strict=True))
+        return list(map(Box._make, zip(*places, hints, colours, strict=True)))
 
 
 def _labels(axis: Axis, style: str, side: str) -> str:

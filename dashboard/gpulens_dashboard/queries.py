@@ -58,9 +58,11 @@ def accounts_reach(store: Store, since: datetime, findings: pl.DataFrame) -> dat
 
     A finding's cost is shared among all its runs, so they need those of each finding of the runs since.
     """
+    earlier = findings.filter(pl.col("start") < since, pl.col("lost_gpu_seconds") > 0)
+    if earlier.is_empty():
+        return since
     with reading(store):
         every = scan_files(stored_since(store, "jobs", since), "jobs")
-        runs = every.filter((pl.col("end") >= since).fill_null(True)).select("findings").collect()
-    theirs = pl.col("id").is_in(runs["findings"].explode().implode())
-    starts = findings.filter(theirs, pl.col("lost_gpu_seconds") > 0)["start"]
-    return min([since, *starts.drop_nulls().bottom_k(1)])
+        theirs = every.filter((pl.col("end") >= since).fill_null(True)).select("findings").explode("findings")
+        ids = theirs.unique().collect()["findings"]
+    return min([since, *earlier.filter(pl.col("id").is_in(ids.implode()))["start"].bottom_k(1)])

@@ -119,7 +119,7 @@ def draw(rows: pl.LazyFrame, panels: Sequence[Panel], peers: pl.LazyFrame | None
 
 def _buckets(rows: pl.LazyFrame, columns: set[str], step_s: int) -> pl.DataFrame:
     """Each step's lowest and highest are kept beside its mean, so that no peak is averaged away."""
-    values = pl.col(columns).cast(pl.Float64)
+    values = pl.col(columns)
     spacing_s = pl.col("ts").diff().dt.total_seconds()
     usual_s = spacing_s.median().clip(step_s, max(step_s, _SLOWEST_SAMPLING_S))
     return (
@@ -130,6 +130,7 @@ def _buckets(rows: pl.LazyFrame, columns: set[str], step_s: int) -> pl.DataFrame
             values.min().name.suffix(".low"),
             values.max().name.suffix(".high"),
         )
+        .with_columns(pl.exclude("bucket", "ts").cast(pl.Float64))
         .sort("ts")
         .with_columns(after_gap=(spacing_s > _GAP_SPACINGS * usual_s).fill_null(False))
         .collect()

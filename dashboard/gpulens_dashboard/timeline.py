@@ -1,5 +1,6 @@
 """What the pages of an incident, a node and a job draw alike."""
 
+from collections.abc import Iterator
 from datetime import tzinfo
 
 import polars as pl
@@ -19,64 +20,85 @@ _GUTTER_PX = 130
 _MOST_LISTED = 8
 
 
-def show_figure(figure: Figure | None, zone: tzinfo, gutter_px: int = plot.GUTTER_PX) -> None:
+def figure_html(figure: Figure | None, zone: tzinfo, gutter_px: int = plot.GUTTER_PX) -> str:
     if figure is None:
-        ui.html(markup.aside(NO_CHARTS))
-        return
+        return markup.aside(NO_CHARTS)
     charts = (line_chart(chart, figure, zone, hover=True, gutter_px=gutter_px) for chart in figure.charts)
-    ui.html(markup.aside(caption(figure, zone)), *charts)
+    return markup.aside(caption(figure, zone)) + "".join(charts)
 
 
-def show_history(
-    view: View, past: History, findings: pl.DataFrame, events: pl.DataFrame, **page: str
-) -> None:
-    """A node's or a job's GPUs side by side, then every layer. `page` is the parameters of its address."""
-    rows, hours, (since, until) = past.rows, past.hours, past.span
-    gpus = ranks.ranks(rows)
-    column = _chosen_measure(past, gpus, f"measure-{page}")
-    if column and hours[column].count():
-        ui.html(markup.aside("The whole period, by the hour. This lags by up to three hours."))
-        whole = (max(since, hours.select(pl.min("ts")).item()), until)
-        _heat_map(view, hours, ranks.ranks(hours), column, whole)
-    if past.part != past.span:
-        earlier = view.link(**page, since=since, until=past.part[0])
-        words = f"In detail, the last {duration((until - past.part[0]).total_seconds())} of the period."
-        ui.html(f"<p>{markup.text(words)} {markup.link('Earlier', earlier)}</p>")
-    figure = draw(rows.lazy(), past.panels)
-    if figure is None:
-        ui.html(markup.aside("Nothing was measured on it in this time."))
-        return
-    # The axis keeps the period's end, so that a silence up to now shows.
-    figure = figure._replace(span=(figure.span[0], max(figure.span[1], until)))
-    if column and rows[column].count():
-        _heat_map(view, rows, gpus, column, figure.span)
-        if gpus.height > 1:
-            ui.html(_ranks_table(view, rows["cluster"][0], ranks.oddest_first(gpus, column), figure.span))
-    ui.html(markup.section("GPU, host, storage and network"))
-    if (bars := history.happenings(findings, events, figure.span)).height:
-        ui.html(happenings_chart(bars, figure.span, view.zone, _GUTTER_PX))
-    show_figure(figure, view.zone, _GUTTER_PX)
+class Timeline:
+    """A node's or a job's GPUs side by side, then every layer. `page` is the parameters of its address.
+
+    It is drawn as it is made, which can be before the browser is ready.
+    """
+
+    def __init__(
+        self, view: View, past: History, findings: pl.DataFrame, events: pl.DataFrame, **page: str
+    ) -> None:
+        self._view, self._past, self._page = view, past, page
+        self._gpus = gpus = ranks.ranks(past.rows)
+        self._measures = [name for name in ranks.MEASURES if gpus[name].count() or past.hours[name].count()]
+        self._usual = ranks.most_telling(gpus, self._measures) if self._measures else None
+        figure = draw(past.rows.lazy(), past.panels)
+        # The axis keeps the period's end, so that a silence up to now shows.
+        self._figure = figure and figure._replace(span=(figure.span[0], max(figure.span[1], past.span[1])))
+        self._usual_pieces = list(self._side_by_side(self._usual))
+        self._layer_pieces = list(self._layers(findings, events))
+
+    def show(self) -> None:
+        column = self._usual and self._chosen_measure(self._usual)
+        pieces = self._usual_pieces if column == self._usual else self._side_by_side(column)
+        for piece in (*pieces, *self._layer_pieces):
+            ui.html(piece)
+
+    def _chosen_measure(self, usual: str) -> str:
+        with st.container(gap="xsmall"):
+            ui.html(markup.section("GPUs side by side"))
+            return st.radio(
+                "Measure",
+                self._measures,
+                self._measures.index(usual),
+                lambda name: ranks.MEASURES[name].title,
+                f"measure-{self._page}",
+                horizontal=True,
+                label_visibility="collapsed",
+            )
+
+    def _side_by_side(self, column: str | None) -> Iterator[str]:
+        view, past, gpus = self._view, self._past, self._gpus
+        rows, hours, (since, until) = past.rows, past.hours, past.span
+        if column and hours[column].count():
+            yield markup.aside("The whole period, by the hour. This lags by up to three hours.")
+            whole = (max(since, hours.select(pl.min("ts")).item()), until)
+            yield _heat_map(view, hours, ranks.ranks(hours), column, whole)
+        if past.part != past.span:
+            earlier = view.link(**self._page, since=since, until=past.part[0])
+            words = f"In detail, the last {duration((until - past.part[0]).total_seconds())} of the period."
+            yield f"<p>{markup.text(words)} {markup.link('Earlier', earlier)}</p>"
+        if self._figure and column and rows[column].count():
+            span = self._figure.span
+            yield _heat_map(view, rows, gpus, column, span)
+            if gpus.height > 1:
+                yield _ranks_table(view, rows["cluster"][0], ranks.oddest_first(gpus, column), span)
+
+    def _layers(self, findings: pl.DataFrame, events: pl.DataFrame) -> Iterator[str]:
+        figure, zone = self._figure, self._view.zone
+        if figure is None:
+            yield markup.aside("Nothing was measured on it in this time.")
+            return
+        yield markup.section("GPU, host, storage and network")
+        if (bars := history.happenings(findings, events, figure.span)).height:
+            yield happenings_chart(bars, figure.span, zone, _GUTTER_PX)
+        yield figure_html(figure, zone, _GUTTER_PX)
 
 
-def _chosen_measure(past: History, gpus: pl.DataFrame, key: str) -> str | None:
-    known = [name for name in ranks.MEASURES if gpus[name].count() or past.hours[name].count()]
-    if not known:
-        return None
-    titles = {name: measure.title for name, measure in ranks.MEASURES.items()}
-    first = known.index(ranks.most_telling(gpus, known))
-    with st.container(gap="xsmall"):
-        ui.html(markup.section("GPUs side by side"))
-        return st.radio(
-            "Measure", known, first, titles.__getitem__, key, horizontal=True, label_visibility="collapsed"
-        )
-
-
-def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span) -> None:
+def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span) -> str:
     chart = heat_chart(ranks.cells(rows, gpus, column), ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
     words = f"A blank means no {'load, or no ' * (column == 'loaded_clock_mhz')}reading."
     if gpus.height > ranks.MOST_ROWS:
         words += f" Of {gpus.height:,} GPUs, the furthest from the median have rows, oddest first."
-    ui.html(chart, markup.aside(words))
+    return chart + markup.aside(words)
 
 
 def _ranks_table(view: View, cluster: str, gpus: pl.DataFrame, span: Span) -> str:

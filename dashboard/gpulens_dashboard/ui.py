@@ -1,13 +1,15 @@
 """What pages draw with. Streamlit's own labels and alerts read Markdown, so names go through here."""
 
 import re
+import shlex
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
+from gpulens_dashboard import markup
 from gpulens_dashboard.drawing import PALETTE, Spec
 from gpulens_dashboard.spreadsheet import safe_csv
 
@@ -23,6 +25,13 @@ def html(*pieces: str) -> None:
 def _as_image(svg: re.Match[str]) -> str:
     """Streamlit strips SVG from a page."""
     return f'<img alt="" src="data:image/svg+xml;base64,{b64encode(svg[0].encode()).decode()}">'
+
+
+def ways_in(effects: Mapping[str, str], store: str) -> None:
+    """Commands that would fill that store, each with its effect."""
+    lines = (f"# {effect}\n{command} --store {shlex.quote(store)}" for command, effect in effects.items())
+    html(markup.section("How to get data in", "Run one of these."))
+    st.code("\n\n".join(lines), "bash")
 
 
 def set_query(**changes: str | list[str] | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -14,7 +14,7 @@ from gpulens_core.errors import UserError
 from gpulens_core.findings import zoned_clock
 from gpulens_core.freshness import Freshness, freshness
 from gpulens_core.settings import Settings
-from gpulens_core.store.layout import Store
+from gpulens_core.store.layout import Listing, Store
 from gpulens_core.store.read import reading, scan
 from gpulens_dashboard import queries
 from gpulens_dashboard.access import Viewer
@@ -30,6 +30,16 @@ _WIDER = ("6h", "24h", "7d")
 
 
 @dataclass(frozen=True)
+class _ListedOnce(Store):
+    """So that all parts of a page see the same commits, and none pays for finding them again."""
+
+    _listings: Reads = field(default_factory=Reads, compare=False, repr=False)
+
+    def listing(self, table: str) -> Listing:
+        return self._listings.once(table, partial(super().listing, table))
+
+
+@dataclass(frozen=True)
 class View:
     """It reads nothing until asked, so a page that needs no store works without one."""
 
@@ -38,24 +48,24 @@ class View:
     viewer: Viewer = field(default=Viewer("anonymous", may_write=False))
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     usual_period: str = "1h"
-    reads: Reads = field(default_factory=Reads, compare=False, repr=False)
+    _reads: Reads = field(default_factory=Reads, compare=False, repr=False)
 
     def once(self, read: Callable[..., T], *arguments: Any) -> T:
         """`read(view, *arguments)`, which `ahead` may have begun. The arguments must be hashable."""
-        return self.reads.once((read, arguments), lambda: read(self, *arguments))
+        return self._reads.once((read, arguments), lambda: read(self, *arguments))
 
-    @cached_property
+    @property
     def store(self) -> Store:
-        return Store.open(self.settings.store)
+        return self.once(_store)
 
     @property
     def fresh(self) -> Freshness:
-        return self.reads.once("fresh", lambda: freshness(self.store, self.now))
+        return self.once(_fresh)
 
     @property
     def findings(self) -> pl.DataFrame:
         """All of them, worst first, whatever the filters."""
-        return self.reads.once("findings", lambda: queries.ranked_findings(self.store))
+        return self.once(_findings)
 
     @cached_property
     def zone(self) -> tzinfo:
@@ -144,6 +154,18 @@ class View:
 
     def job_link(self, cluster: str, run_id: str) -> str:
         return self.link("job", job=f"{cluster}/{run_id}")
+
+
+def _store(view: View) -> Store:
+    return _ListedOnce.open(view.settings.store)
+
+
+def _fresh(view: View) -> Freshness:
+    return freshness(view.store, view.now)
+
+
+def _findings(view: View) -> pl.DataFrame:
+    return queries.ranked_findings(view.store)
 
 
 def spell(moment: datetime) -> str:

@@ -10,9 +10,7 @@ import pytest
 from gpulens_core.settings import Settings
 from gpulens_core.settings.dashboard import DashboardSettings
 from gpulens_core.store.read import read
-from gpulens_dashboard import ahead, history, view
-from gpulens_dashboard.incident import evidence
-from gpulens_dashboard.node import nodes
+from gpulens_dashboard import ahead
 from support.pages import READER, open_page, text_of
 from support.results import commit, features
 
@@ -36,10 +34,13 @@ def ask(store, path="/lens/", dashboard=None, **query):
         assert passed_on == [scope]
 
 
-@pytest.mark.parametrize("page", ["incident", "node", "nodes", "job"])
+@pytest.mark.parametrize("page", ["fleet", "incident", "node", "nodes", "job", "jobs", "explore"])
 def test_a_page_shows_what_was_read_ahead_without_reading_it_again(demo_store, monkeypatch, page):
     (hot,) = read(demo_store, "findings", pl.col("kind") == "thermal_throttling").to_dicts()
     query = {
+        "fleet": {"page": "fleet", "metric": "power_w"},
+        "jobs": {"page": "job"},
+        "explore": {"page": "explore"},
         "incident": {"finding": hot["id"]},
         "node": {"page": "node", "node": hot["node"]},
         "nodes": {"page": "node"},
@@ -47,9 +48,7 @@ def test_a_page_shows_what_was_read_ahead_without_reading_it_again(demo_store, m
     }[page]
     usual = text_of(open_page(demo_store, READER, **query))
     ask(demo_store, **query)
-    slow = {view: "freshness", history: "history_of", evidence: "evidence", nodes: "heard"}
-    for module, name in slow.items():
-        monkeypatch.setattr(module, name, lambda *_: 1 / 0)
+    monkeypatch.setattr(pl, "scan_parquet", lambda *_, **__: 1 / 0)
     assert text_of(open_page(demo_store, READER, **query)) == usual
 
 

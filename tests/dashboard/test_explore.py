@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from gpulens_core.errors import UserError
 from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard.explore import page
@@ -169,6 +170,22 @@ def test_the_preview_does_not_mislead(filled, monkeypatch):
     sql = "SELECT 7734733123.4::DOUBLE, [1, NULL, 3], TIMESTAMPTZ '2026-03-01 00:00:00Z'"
     words = text_of(open_page(filled, **PERIOD, sql=sql, tz="Asia/Kolkata"))
     assert "7734733123 1, NULL, 3 2026-03-01 05:30:00 Times above are in Asia/Kolkata. Downloads" in words
+
+
+def test_a_large_download_is_prepared_on_the_page_where_its_failure_can_be_told(filled, monkeypatch):
+    def too_slow(*_):
+        raise UserError("Stopped after 30 s.")
+
+    monkeypatch.setattr("gpulens_dashboard.explore.answer.confined", lambda work, _: work())
+    app = open_page(filled, page="explore", sql="FROM range(200000)")
+    assert not app.get("download_button")
+    (prepare,) = (button for button in app.button if button.label == "Prepare Parquet")
+    assert [button.proto.label for button in prepare.click().run().get("download_button")] == [
+        "Download Parquet"
+    ]
+    monkeypatch.setattr("gpulens_dashboard.explore.answer.confined", too_slow)
+    next(button for button in app.button if button.label == "Prepare CSV").click().run()
+    assert "The file could not be made. Stopped after 30 s." in text_of(app)
 
 
 def test_a_small_download_holds_the_very_rows_that_were_shown(filled):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gpulens_core.errors import UserError
+from gpulens_core.store.layout import Store
 from gpulens_dashboard.planning import outcomes, page, shape
 from gpulens_dashboard.planning import study as studies
 from gpulens_dashboard.planning.study import Choices, replayed, study
@@ -92,6 +93,14 @@ def test_a_mistaken_what_if_is_shown_as_text_and_the_page_stands(busy, unconfine
     assert "'<img src=x>' is not a what-if" in text_of(app)
     assert "<img" not in html_of(app)
     assert "GPU-hours 2.0" in text_of(app)
+
+
+def test_a_folder_with_no_store_says_how_to_get_jobs_in_and_takes_a_trace(tmp_path):
+    app = open_page(Store(tmp_path), page="planning")
+    assert "There is no gpulens store" in text_of(app)
+    assert f"gpulens jobs import FILE --store {tmp_path}" in app.code[0].value
+    app.file_uploader[0].set_value([("trace.csv", TRACE, "text/csv")]).run()
+    assert "Jobs 3" in text_of(app)
 
 
 def test_a_trace_needs_no_jobs_in_the_store(store):

@@ -1,14 +1,16 @@
 """The Explore page. The address holds the choice: `table` and `columns`, or `sql`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, time, timedelta, tzinfo
 from functools import partial
+from typing import Any
 
 import polars as pl
 import streamlit as st
 
 from gpulens_core.errors import UserError
 from gpulens_core.findings import counted
+from gpulens_core.store.layout import Store
 from gpulens_core.store.read import day_of, reading
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard import markup, ui
@@ -31,12 +33,21 @@ _STYLE = """
 """
 
 
+def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    if not query.get("sql"):
+        view.once(_first_rows, _pick(view, query))
+
+
+def _pick(view: View, query: Mapping[str, str]) -> Pick:
+    columns = query.get("columns", "")
+    table = query.get("table") or ("features" if columns else _first_table(view))
+    return Pick.parse(table, columns, view.span, view.filters)
+
+
 def show(view: View) -> None:
     st.html(f"<style>{_STYLE}</style>")
     query = st.query_params
-    columns = query.get("columns", "")
-    table = query.get("table") or ("features" if columns else _first_table(view))
-    pick = Pick.parse(table, columns, view.span, view.filters)
+    pick = _pick(view, query)
     st.session_state["explore-mode"] = _SQL if query.get("sql") else _PICK
 
     def switch() -> None:
@@ -84,20 +95,33 @@ def _choose(pick: Pick) -> None:
         st.multiselect("Columns", known, key="explore-columns", on_change=columns_changed, wrap=True)
 
 
-def _show_pick(view: View, pick: Pick) -> None:
+def _first_rows(view: View, pick: Pick) -> tuple[int, pl.DataFrame]:
+    """How many rows there are, and those to show."""
     rows = pick.rows(view.store)
     count = rows.select(pl.len()).collect(engine="streaming").item()
-    fits = count * len(pick.columns) <= MAX_VALUES
-    result = pick.result(rows) if fits else rows.select(pick.columns)  # a sort would read all of them
+    result = pick.result(rows) if _fits(pick, count) else rows.select(pick.columns)  # a sort would read all
+    return count, preview(result.head(PREVIEW_ROWS).collect(engine="streaming"))
+
+
+def _fits(pick: Pick, count: int) -> bool:
+    return count * len(pick.columns) <= MAX_VALUES
+
+
+def _file(location: str, pick: Pick, ending: str) -> bytes:
+    """From the store's files as they are now: the page may have been open for longer than those last."""
+    return as_file(pick.result(pick.rows(Store.open(location))).collect(engine="streaming"), ending)
+
+
+def _show_pick(view: View, pick: Pick) -> None:
+    count, shown = view.once(_first_rows, pick)
     if unused := pick.unused_filters():
         ui.html(markup.aside(f"The filter on {' and '.join(unused)} does not apply to {pick.table}."))
     if not count:
         ui.html(*_why_empty(view, pick.table))
-    shown = preview(result.head(PREVIEW_ROWS).collect(engine="streaming"))
     most = f"A download holds up to {MAX_VALUES // len(pick.columns):,} rows of these columns."
     files = (
-        (lambda ending: as_file(result.collect(engine="streaming"), ending))
-        if fits
+        partial(_file, view.settings.store, pick)
+        if _fits(pick, count)
         else f"{most} Choose a shorter period or fewer columns, or run the code below."
     )
     _show_rows(view, pick.table, count, shown, files)
@@ -149,7 +173,8 @@ def _show_sql(view: View, sql: str) -> None:
         st.code(outcome, language=None, wrap_lines=True)
         return
     files = partial(download, view.store, sql, outcome) if outcome.is_whole else TOO_LARGE
-    _show_rows(view, "query", outcome.rows, outcome.preview, files, "" if outcome.is_whole else "At least ")
+    about = "" if outcome.is_whole else "At least "
+    _show_rows(view, "query", outcome.rows, outcome.preview, files, about, may_fail=outcome.kept is None)
     _show_code(DuckDB=duckdb_code(view.store.root, sql, outcome.tables))
 
 
@@ -174,21 +199,47 @@ def _show_rows(
     shown: pl.DataFrame,
     files: Callable[[str], bytes] | str,
     about: str = "",
+    *,
+    may_fail: bool = False,
 ) -> None:
     """`files` makes the download with a given ending, or says why there is none."""
+    trouble = files if isinstance(files, str) else None
     with st.container(horizontal=True, vertical_alignment="center"):
         note = f"{shown.height} are shown" if shown.height < count else ""
         ui.html(markup.section(about + counted(count, "row"), note))
-        for ending, (label, mime) in _FORMATS.items():
-            data = b"" if isinstance(files, str) else partial(files, ending)
-            st.download_button(
-                f"Download {label}", data, f"{name}.{ending}", mime, on_click="ignore", disabled=not data
-            )
-    if isinstance(files, str):
-        ui.html(markup.alarm(files))
+        for ending in _FORMATS:
+            if isinstance(files, str):
+                _offer(name, ending, b"")
+            elif may_fail:
+                trouble = _prepare(name, ending, files) or trouble
+            else:
+                _offer(name, ending, partial(files, ending))
+    if trouble:
+        ui.html(markup.alarm(trouble))
     ui.html(_table(shown, view.zone))
     if view.filters.tz not in (None, "UTC") and shown.select(pl.selectors.datetime(time_zone="*")).width:
         ui.html(markup.aside(f"Times above are in {view.filters.tz}. Downloads and code give them in UTC."))
+
+
+def _offer(name: str, ending: str, data: bytes | Callable[[], bytes]) -> None:
+    label, mime = _FORMATS[ending]
+    look: dict[str, Any] = {"type": "primary"} if data and isinstance(data, bytes) else {"disabled": not data}
+    st.download_button(f"Download {label}", data, f"{name}.{ending}", mime, on_click="ignore", **look)
+
+
+def _prepare(name: str, ending: str, make: Callable[[str], bytes]) -> str | None:
+    """Returns why it failed. Of a file that is made as it is fetched, Streamlit would not tell that."""
+    label, place = f"Prepare {_FORMATS[ending][0]}", st.container(width="content").empty()
+    if not place.button(label):
+        return None
+    try:
+        with st.spinner("Running", show_time=True):
+            data = make(ending)
+    except UserError as error:
+        return f"The file could not be made. {error}"
+    with place:
+        _offer(name, ending, data)
+    return None
 
 
 def _table(rows: pl.DataFrame, zone: tzinfo) -> str:

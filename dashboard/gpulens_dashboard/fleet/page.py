@@ -36,24 +36,32 @@ _USUAL_METRICS = {
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
-    hours.for_a_minute(_accounts, view)
+    view.once(_heat, _metric(view, query))
+    view.once(_hours)
 
 
 def show(view: View) -> None:
     st.html(f"<style>{_STYLE}</style>")
-    findings = standing.costliest_first(view.chosen_findings())
-    # In a past period, what was wrong at its end.
-    is_open = (pl.col("end") >= view.span[1]).fill_null(True)
-    still, ended = findings.filter(is_open), findings.filter(~is_open)
+    still, ended = _open_and_ended(view)
     ui.html((markup.alarm if view.fresh.stale else markup.aside)(view.fresh.told(view.zone)))
     left, right = st.columns([1, 1.15], gap="large")
     with left:
         ui.html(_wrong(view, still), _cards(view, "Ended in this period", ended, MOST_ENDED))
     with right:
         above = st.container(key="fleet-hours")
-        _heat(view, still)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            ui.html(markup.section("Every GPU", "a row to a node"))
+            metric = _chosen_metric(view)
+        ui.html(view.once(_heat, metric))
         with above:  # last, as it takes longest
-            ui.html(_hours(view))
+            ui.html(view.once(_hours))
+
+
+def _open_and_ended(view: View) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """In a past period, as things stood at its end."""
+    findings = standing.costliest_first(view.chosen_findings())
+    is_open = (pl.col("end") >= view.span[1]).fill_null(True)
+    return findings.filter(is_open), findings.filter(~is_open)
 
 
 def _wrong(view: View, findings: pl.DataFrame) -> str:
@@ -95,20 +103,17 @@ def _cards(view: View, title: str, findings: pl.DataFrame, most: int) -> str:
     return f'<p class="gl-list"><b>{title}</b> {more * (findings.height > most)}</p>{cards}'
 
 
-def _heat(view: View, findings: pl.DataFrame) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        ui.html(markup.section("Every GPU", "a row to a node"))
-        metric = _chosen_metric(view)
+def _heat(view: View, metric: str) -> str:
     since, until = span = _last_minutes(view)
     readings = standing.readings(view.store, metric, span, view.filters.in_cluster(), view.filters.of_user())
     summary = "Peak" if standing.is_peak(metric) else "Mean"
     when = f"the {duration((until - since).total_seconds())} to {view.clock(until)}"
     meaning = FEATURE_DOCS[metric].removesuffix(" (mean)").removesuffix(" (highest)").replace("`", "")
     if readings.is_empty():
-        ui.html(markup.aside(f"No node was heard in {when}."))
-        return
-    drawn = heat_map(readings, standing.troubled_nodes(findings), metric, view.node_link)
-    ui.html(drawn, markup.aside(f"{meaning}. {summary} of {when}."))
+        return markup.aside(f"No node was heard in {when}.")
+    still, _ = _open_and_ended(view)
+    drawn = heat_map(readings, standing.troubled_nodes(still), metric, view.node_link)
+    return drawn + markup.aside(f"{meaning}. {summary} of {when}.")
 
 
 def _last_minutes(view: View) -> tuple[datetime, datetime]:
@@ -119,11 +124,16 @@ def _last_minutes(view: View) -> tuple[datetime, datetime]:
     return max(since, until - LATELY), until
 
 
-def _chosen_metric(view: View) -> str:
+def _metric(view: View, query: Mapping[str, str]) -> str:
     has_gpus = view.fresh.newest is None or view.fresh.nodes["gpus"].sum() > 0
-    metric = st.query_params.get("metric") or ("utilization_pct" if has_gpus else "host_cpu_busy_pct")
+    metric = query.get("metric") or ("utilization_pct" if has_gpus else "host_cpu_busy_pct")
     if metric not in FEATURE_DOCS:
         raise UserError(f"The address has metric={metric}, which is no measured column of `features`.")
+    return metric
+
+
+def _chosen_metric(view: View) -> str:
+    metric = _metric(view, st.query_params)
     st.selectbox(
         "Metric",
         [*_USUAL_METRICS, *sorted(FEATURE_DOCS.keys() - _USUAL_METRICS)],

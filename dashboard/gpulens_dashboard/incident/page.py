@@ -1,7 +1,6 @@
 """Where an alert's link lands: the verdict and the next step, then the evidence."""
 
 from collections.abc import Mapping
-from functools import partial
 
 import polars as pl
 import streamlit as st
@@ -15,7 +14,7 @@ from gpulens_dashboard.listing import node_links, run_links, searched, show_some
 from gpulens_dashboard.peers import Finding
 from gpulens_dashboard.runbooks import runbook_html
 from gpulens_dashboard.series import context_span
-from gpulens_dashboard.timeline import show_figure
+from gpulens_dashboard.timeline import figure_html
 from gpulens_dashboard.view import View
 
 _STYLE = """<style>
@@ -24,20 +23,31 @@ _STYLE = """<style>
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
-    for finding in view.findings.filter(pl.col("id") == query.get("finding", "").strip()).to_dicts():
-        _evidence(view, finding)
+    if _finding(view, wanted := query.get("finding", "").strip()):
+        view.once(_runs, wanted)
+        view.once(_evidence, wanted)
 
 
-def _evidence(view: View, finding: Finding) -> evidence.Evidence:
-    read = partial(evidence.evidence, view.store, finding, view.findings, view.present)
-    return view.reads.once(("evidence", finding["id"]), read)
+def _finding(view: View, wanted: str) -> Finding:
+    """Empty if there is none with that id."""
+    return next(view.findings.filter(pl.col("id") == wanted).iter_rows(named=True), {})
+
+
+def _runs(view: View, wanted: str) -> pl.DataFrame:
+    return evidence.runs_around(view.store, _finding(view, wanted))
+
+
+def _evidence(view: View, wanted: str) -> tuple[str, bool]:
+    """The charts, and whether the incident goes on past them."""
+    figure, cut_short = evidence.evidence(view.store, _finding(view, wanted), view.findings, view.present)
+    return figure_html(figure, view.zone), cut_short
 
 
 def show(view: View) -> None:
     if not (wanted := st.query_params.get("finding", "").strip()):
         _list(view)
-    elif found := view.findings.filter(pl.col("id") == wanted).to_dicts():
-        _incident(view, found[0])
+    elif finding := _finding(view, wanted):
+        _incident(view, finding)
     else:
         ui.html(markup.alarm(f"This store has no finding with the id {wanted}. These are the ones it has."))
         _list(view)
@@ -66,13 +76,13 @@ def _incident(view: View, finding: Finding) -> None:
         _involved(view, finding)
         show_alerting(view, finding)
     with charts:
-        figure, cut_short = _evidence(view, finding)
+        drawn, cut_short = view.once(_evidence, finding["id"])
         ui.html(markup.section("Evidence"), markup.evidence(finding))
         if cut_short:
             ui.html(
                 markup.alarm("The charts show how it began. A node's or a job's page has the time since.")
             )
-        show_figure(figure, view.zone)
+        ui.html(drawn)
         if finding["kind"] in KINDS:
             with st.expander("Runbook"):
                 ui.html(runbook_html(finding["kind"], view.runbook_link))
@@ -90,7 +100,7 @@ def _verdict(view: View, finding: Finding) -> str:
 
 
 def _involved(view: View, finding: Finding) -> None:
-    runs = evidence.runs_around(view.store, finding)
+    runs = view.once(_runs, finding["id"])
     none = "The store has no row for its job yet." if finding["job"] else "None is known."
     ui.html(run_links(view, "Jobs harmed", evidence.harmed(finding, runs), none))
     if (competing := evidence.competing(finding, runs)).height:

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
 import polars as pl
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from gpulens_core import job_choice
 from gpulens_core.findings import counted
@@ -33,36 +31,44 @@ _ORDERS = {"newest": None, "most-lost": "lost_gpu_seconds", "largest": "gpus"}
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
-    if (name := query.get("job", "").strip()) and (runs := view.once(_runs_called, name)).height:
-        run = job_choice.named(runs, name).row(0, named=True)
-        if run["start"] is not None:
-            _history(view, run)
-        _advice_for(view, run)
+    if not (name := query.get("job", "").strip()):
+        view.once(_runs_listed)
+    elif view.once(_runs_called, name).height:
+        if _run(view, name)["start"] is not None:
+            view.once(_timeline, name)
+        view.once(_advice, name)
 
 
 def show(view: View) -> None:
     if not (name := st.query_params.get("job", "").strip()):
         _list(view)
-    elif (runs := view.once(_runs_called, name)).height:
-        found = job_choice.named(runs, name)
-        _job(view, found.row(0, named=True), found.height)
+    elif view.once(_runs_called, name).height:
+        _job(view, name)
     else:
         words = f"No job in the store has the id or name {name}."
         ui.html(markup.alarm(words), markup.link("All jobs", view.link("job")))
 
 
 def _runs_called(view: View, name: str) -> pl.DataFrame:
-    """A link has the id, mostly of a recent run, which spares reading the history."""
-    recent = runs_since(view.store, view.present - _RECENT, pl.col("id") == name)
-    return (
-        recent if recent.height else read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)))
-    )
+    """The newest first. A link has the id, mostly of a recent run, which spares reading the history."""
+    runs = runs_since(view.store, view.present - _RECENT, pl.col("id") == name)
+    if runs.is_empty():
+        runs = read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)), rare=True)
+    return job_choice.named(runs, name) if runs.height else runs
+
+
+def _run(view: View, name: str) -> Run:
+    return view.once(_runs_called, name).row(0, named=True)
+
+
+def _runs_listed(view: View) -> pl.DataFrame:
+    waiting = pl.col("start").is_null() & (pl.col("end") >= view.span[0]).fill_null(True)
+    wanted = (view.overlaps_period() | waiting, view.filters.in_cluster(), view.filters.of_user())
+    return read(view.store, "jobs", *wanted)
 
 
 def _list(view: View) -> None:
-    waiting = pl.col("start").is_null() & (pl.col("end") >= view.span[0]).fill_null(True)
-    wanted = (view.overlaps_period() | waiting, view.filters.in_cluster(), view.filters.of_user())
-    runs = read(view.store, "jobs", *wanted)
+    runs = view.once(_runs_listed)
     with st.container(horizontal=True, vertical_alignment="center"):
         runs = job_choice.newest_first(searched(runs, _SEARCHED, "Id, name, user, node or state"))
         order = st.query_params.get("order", "")
@@ -98,7 +104,8 @@ def _table(view: View, runs: pl.DataFrame) -> str:
     return markup.table(pl.DataFrame(rows, infer_schema_length=None), {"Job": "link"}, view.zone)
 
 
-def _job(view: View, run: Run, matches: int) -> None:
+def _job(view: View, name: str) -> None:
+    run, matches = _run(view, name), view.once(_runs_called, name).height
     notes = [
         state_of(run),
         "simulated" if run["simulated"] else None,
@@ -106,38 +113,33 @@ def _job(view: View, run: Run, matches: int) -> None:
     ]
     ui.html(markup.title(name_of(run), " · ".join(filter(None, notes))))
     main, side = st.columns([2.3, 1], gap="large")
-    findings = job_choice.findings_of(run, view.findings)
     with main:
         ui.html(_profile(view, run))
         advice = st.container()
     if run["start"] is not None:
-        _over_time(view, run, findings, main, side)
+        with side:
+            timeline.show_findings(
+                view, job_choice.findings_of(run, view.findings), "None concerns this run."
+            )
+            timeline.show_events(view, view.once(_events, name))
+            ui.html(node_links(view, run["cluster"], run["nodes"] or [], run["start"], run["end"]))
+        with main:
+            view.once(_timeline, name).show()
     with advice:  # last, since it reads every earlier run, and the browser can draw the charts meanwhile
-        _advice(_advice_for(view, run))
+        ui.html(view.once(_advice, name))
 
 
-def _over_time(
-    view: View, run: Run, findings: pl.DataFrame, main: DeltaGenerator, side: DeltaGenerator
-) -> None:
-    span = _span(view, run)
-    events = history.events_of(view.store, _its_events(run), span)
-    with side:
-        timeline.show_findings(view, findings, "None concerns this run.")
-        timeline.show_events(view, events)
-        ui.html(node_links(view, run["cluster"], run["nodes"] or [], run["start"], run["end"]))
-    past = _history(view, run)
-    with main:
-        timeline.show_history(view, past, findings, events, page="job", job=run["id"])
+def _events(view: View, name: str) -> pl.DataFrame:
+    run = _run(view, name)
+    return history.events_of(view.store, _its_events(run), _span(view, run))
 
 
-def _history(view: View, run: Run) -> history.History:
+def _timeline(view: View, name: str) -> timeline.Timeline:
+    run = _run(view, name)
     rows = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
-    work = partial(history.history_of, view.store, rows, run["gpus"] or 1, _span(view, run), panels.JOB)
-    return view.reads.once(("history", run["id"]), work)
-
-
-def _advice_for(view: View, run: Run) -> list[dict[str, Any]]:
-    return view.reads.once(("advice", run["id"]), partial(advice_for_run, view.store, run))
+    past = history.history_of(view.store, rows, run["gpus"] or 1, _span(view, run), panels.JOB)
+    findings = job_choice.findings_of(run, view.findings)
+    return timeline.Timeline(view, past, findings, view.once(_events, name), page="job", job=run["id"])
 
 
 def _profile(view: View, run: Run) -> str:
@@ -172,9 +174,10 @@ def _its_events(run: Run) -> pl.Expr:
     )
 
 
-def _advice(advice: list[dict[str, Any]]) -> None:
+def _advice(view: View, name: str) -> str:
+    advice = advice_for_run(view.store, _run(view, name))
     none = markup.aside("None. Advice needs earlier runs of this job that show something to gain.")
-    ui.html(markup.section("Advice"), *map(_one_piece, advice) if advice else [none])
+    return markup.section("Advice") + ("".join(map(_one_piece, advice)) or none)
 
 
 def _one_piece(advice: Mapping[str, Any]) -> str:

@@ -2,23 +2,38 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 import polars as pl
 import streamlit as st
 
 from gpulens_core import job_choice
 from gpulens_core.findings import counted
-from gpulens_dashboard import history, markup, panels, timeline, ui
+from gpulens_dashboard import history, markup, panels, ui
+from gpulens_dashboard.filters import Filters
 from gpulens_dashboard.listing import run_links, searched, show_some
 from gpulens_dashboard.node import nodes
 from gpulens_dashboard.queries import runs_since
+from gpulens_dashboard.timeline import Timeline, show_events, show_findings
 from gpulens_dashboard.view import View
+
+
+class _Known(NamedTuple):
+    """Of one node, in the period."""
+
+    clusters: list[str]  # that have measurements or findings of a node of that name
+    scheduling: str | None
+    facts: str
+    runs: pl.DataFrame
+    findings: pl.DataFrame
+    events: pl.DataFrame
+    timeline: Timeline
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
     name, cluster = _asked(view, query)
     if name:
-        view.once(_history, name, cluster)
+        view.once(_known, name, cluster)
     else:
         view.once(_heard)
 
@@ -27,13 +42,19 @@ def _asked(view: View, query: Mapping[str, str]) -> tuple[str, str | None]:
     return query.get("node", "").strip(), query.get("node_cluster") or view.filters.cluster
 
 
-def _in(cluster: str | None) -> pl.Expr:
-    return pl.col("cluster") == cluster if cluster else pl.lit(True)
-
-
-def _history(view: View, name: str, cluster: str | None) -> history.History:
-    here = _in(cluster) & (pl.col("node") == name)
-    return history.history_of(view.store, here, history.GPUS_IN_A_NODE, view.span, panels.NODE)
+def _known(view: View, name: str, cluster: str | None) -> _Known:
+    in_cluster = Filters(cluster=cluster).in_cluster()
+    here = in_cluster & (pl.col("node") == name)
+    on_it = pl.col("nodes").list.contains(name)
+    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period()).filter(on_it)
+    past = history.history_of(view.store, here, history.GPUS_IN_A_NODE, view.span, panels.NODE)
+    findings = nodes.naming(view.findings.filter(in_cluster, view.overlaps_period()), name)
+    clusters = {each for rows in (past.rows, past.hours, findings) for each in rows["cluster"].unique()}
+    scheduling = nodes.scheduling(view.store, view.span, here)
+    events = history.events_of(view.store, here, view.span)
+    drawn = Timeline(view, past, findings, events, page="node", node=name, node_cluster=cluster or "")
+    facts = _facts(view, past.rows, scheduling)
+    return _Known(sorted(clusters), scheduling, facts, runs, findings, events, drawn)
 
 
 def show(view: View) -> None:
@@ -41,36 +62,23 @@ def show(view: View) -> None:
     if not name:
         _list(view)
         return
-    in_cluster = _in(cluster)
-    here = in_cluster & (pl.col("node") == name)
-    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period()).filter(
-        pl.col("nodes").list.contains(name)
-    )
-    past = view.once(_history, name, cluster)
-    findings = nodes.naming(view.findings.filter(in_cluster, view.overlaps_period()), name)
-    clusters = sorted(
-        {each for rows in (past.rows, past.hours, findings) for each in rows["cluster"].unique()}
-    )
-    if len(clusters) > 1:
-        links = ", ".join(markup.link(each, view.node_link(each, name)) for each in clusters)
+    known = view.once(_known, name, cluster)
+    if len(known.clusters) > 1:
+        links = ", ".join(markup.link(each, view.node_link(each, name)) for each in known.clusters)
         ui.html(markup.alarm(f"Several clusters have a node called {name}. Choose one."), links)
         return
-    scheduling = nodes.scheduling(view.store, view.span, here)
-    events = history.events_of(view.store, here, view.span)
-    if not (clusters or scheduling or runs.height or events.height):
+    if not (known.clusters or known.scheduling or known.runs.height or known.events.height):
         words = f"Nothing is known of a node called {name} in this period."
         ui.html(markup.alarm(words), markup.link("All nodes", view.link("node")))
         return
-    ui.html(markup.title(name, _facts(view, past.rows, scheduling)))
+    ui.html(markup.title(name, known.facts))
     main, side = st.columns([2.3, 1], gap="large")
     with side:
-        timeline.show_findings(view, findings, "None in this period.")
-        ui.html(run_links(view, "Jobs", job_choice.newest_first(runs), "None in this period."))
-        timeline.show_events(view, events)
+        show_findings(view, known.findings, "None in this period.")
+        ui.html(run_links(view, "Jobs", job_choice.newest_first(known.runs), "None in this period."))
+        show_events(view, known.events)
     with main:
-        timeline.show_history(
-            view, past, findings, events, page="node", node=name, node_cluster=cluster or ""
-        )
+        known.timeline.show()
 
 
 def _facts(view: View, rows: pl.DataFrame, scheduling: str | None) -> str:

@@ -9,7 +9,8 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core.errors import UserError
-from gpulens_core.store.layout import Store
+from gpulens_core.freshness import WAYS_IN
+from gpulens_core.store.layout import NoStore, Store
 from gpulens_core.text import duration, size
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.confined import Limits, confined
@@ -34,6 +35,11 @@ T = TypeVar("T")
 _LIMITS = Limits(120, 2 * 2**30, "Try less at a time, or use `gpulens plan`, which has no such limit.")
 _MOST_BYTES = 100 * 2**20
 _USUAL_POLICIES = ("easy", "sjbf")
+_WAYS_IN = {
+    "gpulens jobs import FILE": "adds a history from sacct",
+    "gpulens up --demo": WAYS_IN["gpulens up --demo"],
+    "gpulens pipeline --kafka HOST:PORT": "stores the jobs that agents and `gpulens poller` tell of",
+}
 _POLICY_HELP = """
 - `fcfs`: strictly in order of arrival
 - `easy`: later jobs fill gaps, if the first in the queue starts no later
@@ -56,8 +62,8 @@ def show(view: View) -> None:
     ui.html(markup.title("Planning", "What the cluster ran, and what another policy or capacity would do."))
     source, found = _source(view)
     if found is None:
-        ways = "`gpulens jobs import` adds a history from sacct, and `gpulens poller` follows a scheduler."
-        ui.html(markup.alarm(f"There is no job that has run. {ways}"))
+        ui.html(markup.alarm("There is no job that has run."))
+        ui.ways_in(_WAYS_IN, view.settings.store)
         return
     _show_shape(found)
     _show_replays(found, (source, found.cluster))
@@ -83,7 +89,11 @@ def _source(view: View) -> tuple[tuple[str, ...], Study | None]:
         found = _kept("trace", (ids, cluster, zone), partial(study_files, contents, cluster, zone))
     else:
         st.session_state.pop("planning-trace", None)
-        found = _stored(view.store, view.settings.store, cluster, view.filters.tz, zone)
+        try:
+            found = _stored(view.store, view.settings.store, cluster, view.filters.tz, zone)
+        except NoStore as error:
+            ui.html(markup.alarm(str(error)))
+            return ids, None
     with beside:
         if found and len(found.clusters) > 1:
             _choose_cluster(found)

@@ -9,7 +9,7 @@ from gpulens_core.errors import UserError
 from gpulens_core.text import printable, size
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.runbooks import runbook_html
-from gpulens_dashboard.timeline import show_figure
+from gpulens_dashboard.timeline import figure_html
 from gpulens_dashboard.upload.outcome import MAX_BYTES, MOST_GPUS, Log, Outcome, diagnose
 from gpulens_dashboard.view import View
 from gpulens_pipeline.analyze.flags import Flags
@@ -96,7 +96,7 @@ def _show_outcome(view: View, outcome: Outcome) -> None:
             ui.html(markup.verdict(finding, "#runbook-{}".format, view.zone), markup.evidence(finding))
             if figure:
                 with st.expander("Charts", expanded=rank < _OPEN_CHARTS):
-                    show_figure(figure, view.zone)
+                    ui.html(figure_html(figure, view.zone))
     if outcome.finding_count > len(outcome.findings):
         ui.html(markup.aside(f"These are the worst {len(outcome.findings)}. The JSON has them all."))
     for title, lines in outcome.sections.items():
