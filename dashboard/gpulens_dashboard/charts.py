@@ -45,7 +45,8 @@ def line_chart(
     colours = _colours(chart)
     marks = _shade(area, figure) + _lines(area, chart._replace(points=points), colours)
     strips = _strips(area, points, zone) if hover else []
-    return area.html(f"{chart.panel.title} ({unit})", plot.key(colours), marks, strips)
+    legend = plot.key(colours, dashed=chart.panel.limits.values())
+    return area.html(f"{chart.panel.title} ({unit})", legend, marks, strips)
 
 
 def _colours(chart: Chart) -> dict[str, str]:

@@ -23,6 +23,7 @@ _PERIODS = {
     "365d": "365 days",
 }
 _BETWEEN, _OWN = "between", "own"
+_LETTER_PX = 7
 
 
 def show_filters(view: View, page: Page) -> None:
@@ -46,7 +47,7 @@ def show_filters(view: View, page: Page) -> None:
 
 def _kinds_px(kinds: Iterable[str]) -> int:
     """Room for each chosen one to be read whole. Many go on to another line."""
-    return min(max(90 + sum(7 * len(kind) + 45 for kind in kinds), 220), 640)
+    return min(max(90 + sum(_LETTER_PX * len(kind) + 45 for kind in kinds), 220), 640)
 
 
 def _span_in_words(view: View) -> str:
@@ -75,7 +76,8 @@ def _choice(
     typed: bool = False,
 ) -> None:
     listed = list(dict.fromkeys([*options, *filter(None, [value])]))
-    look: dict[str, Any] = {"placeholder": placeholder, "accept_new_options": typed, "width": 160}
+    width = min(max(80 + _LETTER_PX * len(words(value) if value else ""), 160), 320)
+    look: dict[str, Any] = {"placeholder": placeholder, "accept_new_options": typed, "width": width}
     st.selectbox(label, listed, None, words, **look, **ui.bound(label.lower(), value))
 
 

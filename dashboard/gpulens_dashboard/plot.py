@@ -5,7 +5,7 @@ A chart library would cost the browser two seconds a page. frame.js shows the hi
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import tzinfo
 from itertools import groupby
 from typing import NamedTuple
@@ -35,7 +35,7 @@ class Axis(NamedTuple):
         return float(self.places([value])[0])
 
     def places(self, values: Sequence[float]) -> NDArray[np.float64]:
-        shares = (np.array(values, float) - self.start) / (self.end - self.start)
+        shares: NDArray[np.float64] = (np.array(values, float) - self.start) / (self.end - self.start)
         return (SIZE * shares.clip(0, 1)).round(1) + 0.0  # never -0
 
 
@@ -151,10 +151,11 @@ def _short(value: float, highest: float) -> str:
     return f"{value / 1000**power:g}{' kMGT'[power]}"
 
 
-def key(colours: Mapping[str, str], style: str = "gl-stroke") -> str:
+def key(colours: Mapping[str, str], style: str = "gl-stroke", dashed: Container[str] = ()) -> str:
     """A legend. Its `style` is gl-stroke or gl-swatch."""
     return "".join(
-        f'<span><i class="{style}" style="background:{colour}"></i>{markup.text(label)}</span>'
+        f'<span><i class="{style}{" gl-dashed" * (label in dashed)}" style="background:{colour}"></i>'
+        f"{markup.text(label)}</span>"
         for label, colour in colours.items()
     )
 

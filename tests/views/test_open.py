@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import gpulens
-from gpulens_core.store.read import files_between
+from gpulens_core.store.read import files_between, read
 from gpulens_core.tables import SCHEMAS
 from support.results import at, commit, features, finding, table
 

@@ -62,7 +62,7 @@ def demand_chart(demand: Demand, unit: str, start: datetime | None) -> str:
         name: colour for name, (_, colour) in levels.items()
     }
     note = "" if start and start.tzinfo else "days since the first job"
-    return area.html(f"{unit}s", plot.key(colours), "".join(marks), strips, note)
+    return area.html(f"{unit}s", plot.key(colours, dashed=levels), "".join(marks), strips, note)
 
 
 def _calendar(edges_s: list[float], start: datetime) -> tuple[Axis, Sequence[float], list[str]]:
