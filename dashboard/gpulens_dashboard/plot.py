@@ -35,8 +35,8 @@ class Axis(NamedTuple):
         return float(self.places([value])[0])
 
     def places(self, values: Sequence[float]) -> NDArray[np.float64]:
-        shares: NDArray[np.float64] = (np.array(values, float) - self.start) / (self.end - self.start)
-        return (SIZE * shares.clip(0, 1)).round(1) + 0.0  # never -0
+        shares = (np.array(values, float) - self.start) / (self.end - self.start)
+        return np.asarray((SIZE * shares.clip(0, 1)).round(1) + 0.0)  # never -0
 
 
 class Box(NamedTuple):
