@@ -97,8 +97,13 @@ class Plot(NamedTuple):
     def _placed(self, boxes: Sequence[Box]) -> list[Box]:
         *edges, hints, colours = zip(*boxes, strict=True)
         axes = (self.x, self.x, self.y, self.y)
-        places = (axis.places(edge).tolist() for axis, edge in zip(axes, edges, strict=True))
+        places = (_whole_at_ends(axis.places(edge)) for axis, edge in zip(axes, edges, strict=True))
         return list(map(Box._make, zip(*places, hints, colours, strict=True)))
+
+
+def _whole_at_ends(places: NDArray[np.float64]) -> list[float]:
+    """Most boxes touch an edge, and 0 is shorter to send than 0.0."""
+    return [int(place) if place in (0, SIZE) else place for place in places.tolist()]
 
 
 def _labels(axis: Axis, style: str, side: str) -> str:
