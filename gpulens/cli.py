@@ -1,7 +1,6 @@
 """The command line."""
 
 import io
-import logging
 import re
 import sys
 from importlib import import_module
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from gpulens.runtime import start_logging
 from gpulens_core.errors import UserError
 from gpulens_core.text import printable
 
@@ -78,7 +78,7 @@ def _options(
         bool, typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging()
 
 
 def main() -> None:

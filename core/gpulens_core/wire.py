@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 
@@ -24,6 +24,10 @@ MAX_LISTED = 50_000  # events, jobs or nodes in one message
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_LABEL_CHARS)]
 Counter = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _LISTED = msgspec.Meta(max_length=MAX_LISTED)
+if TYPE_CHECKING:
+    _Packed = bytes | memoryview
+else:
+    _Packed = memoryview  # decoding then copies none of what is nine tenths of a message
 
 _BYTES = bytes(range(256))
 _SURELY_BEFORE_2200 = _BYTES[: YEAR_2200_US >> 48]  # as a time's seventh byte, if its eighth is 0
@@ -42,7 +46,7 @@ class Block(msgspec.Struct, frozen=True):
     subject_index: bytes  # uint16 per row, into `subjects`
     ts: bytes  # int64 per row
     fields: tuple[int, ...]  # metric ids
-    values: bytes  # float64, one whole column after another; NaN is null
+    values: _Packed  # float64, one whole column after another; NaN is null
 
     @property
     def rows(self) -> int:

@@ -36,8 +36,10 @@ def _exit_with_parent() -> None:
 
 def _start_polars() -> None:
     """Its threads start, and its code is read from disk, on first use."""
+    import numpy as np
     import polars as pl
 
+    pl.Series(np.empty(0))  # it loads NumPy then too, and fails if two threads come to that at once
     file = io.BytesIO()
     pl.DataFrame({"name": ["a", "b"], "value": [1.0, None]}).write_parquet(file)
     rows = pl.scan_parquet(file.getvalue()).filter(pl.col("name").is_in(["a"]))

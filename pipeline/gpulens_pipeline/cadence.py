@@ -2,18 +2,30 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gpulens_core.settings.worker import WorkerSettings
 
 MIB = 2**20
 COMMIT_GAP_S = 1.0  # between commits that are made early, so that a storm of findings is no storm of files
-AT_ONCE = 2  # steps. More would only queue for the interpreter, each with its frames in memory
 _STEP_BYTES = 96 * MIB
 _COMMIT_BYTES = 64 * MIB
-_WORKER_BYTES = 384 * MIB  # of messages that wait for a step, and as much again of those for a commit
 _BACKLOG_BYTES = MIB
 _LONGEST_REST = 10  # times `gather_s`
 _HEAD_START_S = 30
+
+
+class Allowance(NamedTuple):
+    """What one process may have under way."""
+
+    steps: int
+    waiting_bytes: int  # of messages that wait for a step, and as much again of those for a commit
+
+
+ALONE = Allowance(
+    2, 384 * MIB
+)  # more steps would only queue for the interpreter, with their frames in memory
+IN_CREW = Allowance(1, 144 * MIB)  # the other processes use the cores that one step leaves
 
 
 class Cadence:
@@ -22,8 +34,8 @@ class Cadence:
     Where steps would take more than `busy_share` of the time, they become fewer and larger.
     """
 
-    def __init__(self, settings: WorkerSettings, busy_share: float = 1) -> None:
-        self._settings, self._busy_share = settings, busy_share
+    def __init__(self, settings: WorkerSettings, busy_share: float = 1, allowed: Allowance = ALONE) -> None:
+        self._settings, self._busy_share, self._allowed = settings, busy_share, allowed
         self.gathered_bytes = 0
         self._gathering_since = math.inf
         self._hurried = False
@@ -42,7 +54,7 @@ class Cadence:
 
     def step_due(self, now: float, partitions: int, *, pressing: bool = False) -> bool:
         gather_s = self._settings.gather_s
-        round_s = self._work_s * math.ceil(partitions / AT_ONCE) / self._busy_share
+        round_s = self._work_s * math.ceil(partitions / self._allowed.steps) / self._busy_share
         rested = pressing or now - self._worked_at >= min(round_s, _LONGEST_REST * gather_s)
         full = self._hurried or self.gathered_bytes >= _STEP_BYTES
         return full or (rested and now - self._gathering_since >= gather_s)
@@ -68,7 +80,7 @@ class Cadence:
         """Whether to commit output that is waiting. The first since the start is due at once."""
         return (
             now - self._output_at >= self._settings.commit_interval_s
-            or self._uncommitted_bytes >= min(_COMMIT_BYTES, _WORKER_BYTES // partitions)
+            or self._uncommitted_bytes >= min(_COMMIT_BYTES, self._allowed.waiting_bytes // partitions)
             or ((urgent or self._caught_up) and now - self._committed_at >= COMMIT_GAP_S)
         )
 
@@ -84,19 +96,19 @@ class Cadence:
             self._snapshot_at = now
 
 
-def has_room(gathered_bytes: Mapping[int, int]) -> bool:
+def has_room(gathered_bytes: Mapping[int, int], allowed: Allowance = ALONE) -> bool:
     """Whether to read on. A backlog stays in the broker."""
     sizes = gathered_bytes.values()
-    return sum(sizes) < _WORKER_BYTES and max(sizes, default=0) < _STEP_BYTES
+    return sum(sizes) < allowed.waiting_bytes and max(sizes, default=0) < _STEP_BYTES
 
 
-def crowded(gathered_bytes: Mapping[int, int]) -> list[int]:
+def crowded(gathered_bytes: Mapping[int, int], allowed: Allowance = ALONE) -> list[int]:
     """The partitions that must step to keep the worker within its memory.
 
     The fullest go first. That staggers them, so steps are nearly twice as large as even shares would be.
     """
     fullest = sorted(filter(gathered_bytes.get, gathered_bytes), key=gathered_bytes.__getitem__, reverse=True)
     count = 0
-    while sum(gathered_bytes[index] for index in fullest[count:]) >= _WORKER_BYTES:
-        count += AT_ONCE
+    while sum(gathered_bytes[index] for index in fullest[count:]) >= allowed.waiting_bytes:
+        count += allowed.steps
     return fullest[:count]

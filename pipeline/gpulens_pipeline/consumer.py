@@ -14,7 +14,7 @@ from gpulens_core.store.lane import CommitLost, Lane
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Outgoing, Record, Subscription, Transport, TransportUnavailable
 from gpulens_pipeline import metrics
-from gpulens_pipeline.cadence import AT_ONCE, crowded, has_room
+from gpulens_pipeline.cadence import crowded, has_room
 from gpulens_pipeline.partition import Partition, Role
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Consumer:
         self._reported: dict[int, int] = {}
         self._busy: set[int] = set()  # the partitions that had records at the last poll
         self._steps: dict[int, _Step] = {}
-        self._steppers = ThreadPoolExecutor(AT_ONCE, f"{role.topic}-step")
+        self._steppers = ThreadPoolExecutor(role.allowed.steps, f"{role.topic}-step")
         self._tick_at = time.monotonic() + role.settings.tick_interval_s
 
     def run(self, stopping: Callable[[], bool]) -> None:
@@ -110,7 +110,7 @@ class Consumer:
         self._reap(_LOOK_AGAIN_S)
         if not self._steps:
             self._take_in(_POLL_S)
-        elif has_room(self._waiting_bytes()):
+        elif has_room(self._waiting_bytes(), self._role.allowed):
             self._take_in(0)
         self._tick()
         self._store.check_present()
@@ -119,14 +119,14 @@ class Consumer:
     def _work(self) -> None:
         """A step's Python and its Polars take turns, so one step alone would leave cores idle."""
         now, held = time.monotonic(), len(self._held)
-        for index in crowded(self._waiting_bytes()):
+        for index in crowded(self._waiting_bytes(), self._role.allowed):
             if index not in self._steps:
                 self._held[index].cadence.hurry()
         for index in sorted(self._resting(), key=lambda each: self._held[each].place_in_line):
             partition = self._held[index]
             if not partition.step_due(now, held):
                 self._apply(partial(Partition.work, now=now, partitions=held), index)
-            elif len(self._steps) < AT_ONCE:
+            elif len(self._steps) < self._role.allowed.steps:
                 self._steps[index] = _Step(self._steppers.submit(partition.work, now, held))
 
     def _resting(self) -> list[int]:

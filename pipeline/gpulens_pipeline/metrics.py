@@ -9,10 +9,14 @@ from gpulens_core.transport.base import Record
 from gpulens_pipeline.stage import Frames
 
 LAG = Gauge(
-    "gpulens_pipeline_lag_seconds", "How far reading is behind the broker's log.", "topic", "partition"
+    "gpulens_pipeline_lag_seconds",
+    "How far reading is behind the broker's log.",
+    "topic",
+    "partition",
+    merge=max,
 )
 PARTITIONS = Gauge("gpulens_pipeline_partitions", "Partitions that this worker holds.", "topic")
-WAITING = Gauge("gpulens_pipeline_waiting", "1 while the broker or the store fails.", "topic")
+WAITING = Gauge("gpulens_pipeline_waiting", "1 while the broker or the store fails.", "topic", merge=max)
 READ = Counter("gpulens_pipeline_read_messages_total", "Messages read, with ticks and replays.", "topic")
 LOST = Counter("gpulens_pipeline_lost_messages_total", "Messages that retention removed unread.", "topic")
 COMMITS = Counter("gpulens_pipeline_commits_total", "Commits to the store.", "topic")

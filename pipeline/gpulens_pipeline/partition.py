@@ -18,7 +18,7 @@ from gpulens_core.store.layout import Store
 from gpulens_core.tables import SCHEMAS, conform
 from gpulens_core.transport.base import Record, Subscription, Topic, Transport
 from gpulens_pipeline import metrics
-from gpulens_pipeline.cadence import Cadence
+from gpulens_pipeline.cadence import ALONE, Allowance, Cadence
 from gpulens_pipeline.cursor import Cursor
 from gpulens_pipeline.stage import Drained, Frames, Stage, Stamp
 from gpulens_pipeline.summary_pieces import publish_summary
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 # A queue in memory acknowledges what a crash then loses, so keep more than the cluster stage can lag by.
 _SUMMARIES_KEPT_WITHOUT_BROKER = 32
 _UNREPLAYED_KEPT = 1000  # commits, by when a message or silence has long closed each node's old windows
-_BUSY_SHARE, _EAGER_BUSY_SHARE = 0.8, 0.1  # the cluster stage shares its cores with the node stage
+_BUSY_SHARE, _EAGER_BUSY_SHARE = 0.8, 0.05  # the cluster stage shares its cores with the node stage
 _WINDOW_KEY = ("ts", "cluster", "node", "gpu", "gpu_uuid")
 
 
@@ -40,6 +40,7 @@ class Role:
     make_stage: Callable[[Frames | None], Stage]
     settings: WorkerSettings
     eager: bool = False  # all of its output is urgent, and each commit saves its state
+    allowed: Allowance = ALONE
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Partition:
             self._last.snapshot.number + 1 if self._last.snapshot else 1, self._last.number + 1
         )
         self._stage = role.make_stage(state)
-        self.cadence = Cadence(role.settings, _EAGER_BUSY_SHARE if role.eager else _BUSY_SHARE)
+        self.cadence = Cadence(role.settings, _EAGER_BUSY_SHARE if role.eager else _BUSY_SHARE, role.allowed)
         self._consumed = self._saved
         self._rewound = False  # since the last snapshot, from which no replay leads to this state
         self._gathered_events = False

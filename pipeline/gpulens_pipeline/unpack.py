@@ -17,6 +17,8 @@ from gpulens_pipeline.batch import CLOCK_SCHEMA, Batch, Mark
 
 _NAMES = {table: {metric.id: metric.name for metric in metrics} for table, metrics in METRICS.items()}
 
+pl.Series(np.empty(0))  # Polars loads NumPy on first use, and fails if two threads come to that at once
+
 
 class Arrival(NamedTuple):
     cluster: str

@@ -1,6 +1,7 @@
 """A worker: both stages, each in its own loop, between a transport and a store."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -11,6 +12,7 @@ from gpulens_core.settings import Settings
 from gpulens_core.store.commit import sweep
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Transport
+from gpulens_pipeline.cadence import IN_CREW
 from gpulens_pipeline.cluster_stage import ClusterStage
 from gpulens_pipeline.consumer import Consumer
 from gpulens_pipeline.housekeeping.background import housekeeping
@@ -21,9 +23,18 @@ from gpulens_pipeline.stage import Frames, Stage
 
 _SUMMARY_GATHER_S = 0.5  # summaries are small, and an urgent one has waited once already
 
+# Runs the node stage in other processes, until the test that it is given holds.
+Crew = Callable[[Callable[[], bool]], None]
+
 
 def run_pipeline(
-    settings: Settings, transport: Transport, store: Store, stop: threading.Event, *, refit: bool = True
+    settings: Settings,
+    transport: Transport,
+    store: Store,
+    stop: threading.Event,
+    *,
+    refit: bool = True,
+    crew: Crew | None = None,
 ) -> None:
     """Run until `stop`. With no broker, all that was published before it is then in the store."""
     worker = settings.worker
@@ -34,7 +45,15 @@ def run_pipeline(
         learning(settings.detectors.anomaly, transport, store) if refit else nullcontext(),
         housekeeping(settings.housekeeping, store),
     ):
-        run_stages(node, cluster, transport, store, stop)
+        run_stages(crew or node, cluster, transport, store, stop)
+
+
+def run_node_stage(
+    settings: Settings, transport: Transport, store: Store, stopping: Callable[[], bool]
+) -> None:
+    """The part of one process of a crew."""
+    node = Role("samples", partial(NodeStage, settings), settings.worker, allowed=IN_CREW)
+    Consumer(node, transport, store).run(stopping)
 
 
 def _cluster_stage(settings: Settings, transport: Transport, store: Store, state: Frames | None) -> Stage:
@@ -42,7 +61,9 @@ def _cluster_stage(settings: Settings, transport: Transport, store: Store, state
     return ClusterStage(settings, state, [lane.name for lane in lanes])
 
 
-def run_stages(node: Role, cluster: Role, transport: Transport, store: Store, stop: threading.Event) -> None:
+def run_stages(
+    node: Role | Crew, cluster: Role, transport: Transport, store: Store, stop: threading.Event
+) -> None:
     """If either loop fails, the other winds up and the error is raised here."""
     store.check_writable(allow_full=True)
     nodes_done = threading.Event()
@@ -53,7 +74,8 @@ def run_stages(node: Role, cluster: Role, transport: Transport, store: Store, st
         sweep(store)
         clustering = pool.submit(Consumer(cluster, transport, store).run, nodes_done.is_set)
         try:
-            Consumer(node, transport, store).run(lambda: stop.is_set() or clustering.done())
+            run_nodes = Consumer(node, transport, store).run if isinstance(node, Role) else node
+            run_nodes(lambda: stop.is_set() or clustering.done())
         finally:
             nodes_done.set()
         clustering.result()

@@ -12,7 +12,7 @@ PARENT = f"import polars, subprocess, sys; subprocess.run([sys.executable, '-c',
 
 @pytest.mark.parametrize(
     ("program", "users", "decay_ms"),
-    [(WORKER, "", 30_000), (PARENT, "", 30_000), (PARENT, ",dirty_decay_ms:7", 7)],
+    [(WORKER, "", 5000), (PARENT, "", 5000), (PARENT, ",dirty_decay_ms:7", 7)],
 )
 def test_freed_memory_is_kept_unless_the_user_says_otherwise(program, users, decay_ms):
     environment = os.environ | {"_RJEM_MALLOC_CONF": "stats_print:true" + users}

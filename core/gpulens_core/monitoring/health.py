@@ -25,6 +25,7 @@ class Loop:
 
 
 _loops: list[Loop] = []
+of_children: dict[int, list[Loop]] = {}  # processes share the monotonic clock
 
 
 @contextmanager
@@ -39,4 +40,4 @@ def watched(name: str, stuck_s: float) -> Iterator[Callable[[], None]]:
 
 
 def loops() -> list[Loop]:
-    return list(_loops)
+    return [loop for each in (_loops, *of_children.values()) for loop in each]

@@ -1,19 +1,29 @@
 """Counters and gauges, which any thread may change. One is served from when it is first given a value."""
 
+import operator
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 Labels = tuple[str, ...]
+Values = dict["Series", dict[Labels, float]]
 
 _lock = threading.Lock()
-_values: dict["Series", dict[Labels, float]] = {}
+_values: Values = {}
+of_children: dict[int, Values] = {}
 
 
 class Series:
     """A label's values must come from a small, fixed set: never a job, a node or an error's text."""
 
-    def __init__(self, name: str, meaning: str, *label_names: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        meaning: str,
+        *label_names: str,
+        merge: Callable[[float, float], float] = operator.add,
+    ) -> None:
         self.name, self.meaning, self.label_names = name, meaning, label_names
+        self.merge = merge  # of two processes' values
 
 
 class Counter(Series):
@@ -36,6 +46,12 @@ class Gauge(Series):
             _values[self] = {each: value for each, value in old if each[: len(within)] != within} | {**values}
 
 
-def snapshot() -> dict[Series, dict[Labels, float]]:
+def snapshot() -> Values:
+    merged: dict[str, tuple[Series, dict[Labels, float]]] = {}
     with _lock:
-        return {series: dict(values) for series, values in _values.items()}
+        for process in (_values, *of_children.values()):
+            for series, values in process.items():
+                _, totals = merged.setdefault(series.name, (series, {}))
+                for labels, value in values.items():
+                    totals[labels] = series.merge(totals[labels], value) if labels in totals else value
+    return dict(merged.values())

@@ -29,8 +29,9 @@ class _Ours(Collector):
                 family.add_metric(labels, value)
             yield family
         stuck = GaugeMetricFamily("gpulens_loop_stuck", "1 if the loop no longer turns.", labels=["loop"])
-        for name, is_stuck in {loop.name: loop.is_stuck for loop in health.loops()}.items():
-            stuck.add_metric([name], is_stuck)
+        loops = health.loops()
+        for name in dict.fromkeys(loop.name for loop in loops):
+            stuck.add_metric([name], any(loop.is_stuck for loop in loops if loop.name == name))
         yield stuck
 
 

@@ -1,4 +1,4 @@
-"""The [worker] section: how often the pipeline computes, commits and saves its state."""
+"""The [worker] section: how often the pipeline computes, commits and saves, and in how many processes."""
 
 from typing import Annotated
 
@@ -13,3 +13,4 @@ class WorkerSettings(Section, frozen=True):
     snapshot_interval_s: Positive = 300.0
     # The node stage takes a much longer pause in the log for an outage, which is no node's silence.
     tick_interval_s: Annotated[float, msgspec.Meta(gt=0, le=5)] = 3.0
+    processes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1

@@ -20,7 +20,7 @@ from gpulens_core.transport.kafka_topics import TopicInfo, first_after
 log = logging.getLogger(__name__)
 
 _FETCH_BYTES = 16 * 2**20
-_READ_AHEAD_BYTES = 32 * 2**20  # so that fetching goes on between polls
+_READ_AHEAD_BYTES = 16 * 2**20  # so that fetching goes on between polls
 _POLL_MS = 100
 _RETRY_S = 1.0
 STUCK_S = 240.0  # a caller that does not poll for this long gives up its partitions until it does
