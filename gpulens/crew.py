@@ -18,13 +18,16 @@ _REPORT_S = 0.25
 
 def run_crew(settings: Settings, stopping: Callable[[], bool]) -> None:
     """Run until `stopping`, or until one of them ends. The others make their last commits first."""
+    import polars as pl
+
+    threads = max(1, pl.thread_pool_size() // settings.worker.processes)  # Polars knows a container's quota
     context = multiprocessing.get_context("spawn")
     members = {}
     try:
         for _ in range(settings.worker.processes):
             ours, theirs = context.Pipe()
             with theirs:
-                process = context.Process(target=_member, args=(settings, theirs))
+                process = context.Process(target=_member, args=(settings, threads, theirs))
                 process.start()
             members[ours] = process
         _listen(list(members), stopping)
@@ -47,12 +50,11 @@ def _listen(pipes: list[Connection], stopping: Callable[[], bool]) -> None:
                 monitoring.adopt(number, word)
 
 
-def _member(settings: Settings, parent: Connection) -> None:
+def _member(settings: Settings, threads: int, parent: Connection) -> None:
     stop = options.stop_signal(None)  # Ctrl-C and service managers signal every process
     start_logging()
     tune_for_throughput()
-    cores = len(os.sched_getaffinity(0))
-    os.environ.setdefault("POLARS_MAX_THREADS", str(max(1, cores // settings.worker.processes)))
+    os.environ["POLARS_MAX_THREADS"] = str(threads)  # read at its import
     from gpulens_core.store.layout import Store
     from gpulens_core.transport.kafka import KafkaTransport
     from gpulens_pipeline.worker import run_node_stage

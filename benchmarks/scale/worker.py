@@ -1,6 +1,6 @@
 """How fast one worker drains a full topic, from real Kafka through every detector to Parquet.
 
-    .venv/bin/python -m benchmarks.scale.worker [--gpus 100000] [--seconds 300]
+    .venv/bin/python -m benchmarks.scale.worker [--gpus 100000] [--seconds 300] [--processes 2]
 
 The target is 100,000 GPUs at 1 Hz on two cores, within 4 GiB. That takes 4 GB of scratch disk.
 """
@@ -33,6 +33,7 @@ from support.scrapes import value
 
 from . import load
 
+PROCESSES = len(os.sched_getaffinity(0))
 _AT_ONCE = 2000
 
 
@@ -50,7 +51,7 @@ class Drained(msgspec.Struct):
     wall_s: float
     worker_cpu_s: float
     broker_cpu_s: float
-    worker_peak_bytes: int
+    worker_peak_bytes: int  # the sum of its processes' peaks, whether or not they came together
     broker_bytes: int
 
 
@@ -74,10 +75,11 @@ def fill(broker: Broker, gpus: int, seconds: float) -> Filled:
     return Filled(gpus, simulator.elapsed_s, gpu_rows, values, simulator.truth)
 
 
-def drain(broker: Broker, store: Path, filled: Filled) -> Drained:
+def drain(broker: Broker, store: Path, filled: Filled, processes: int) -> Drained:
     assert broker.process
     port, java = free_port(), psutil.Process(broker.process.pid)
     flags = ["--kafka", broker.bootstrap, "--store", str(store), "--metrics", str(port)]
+    flags += ["--processes", str(processes)]
     began_s, broker_began_s = time.monotonic(), _cpu_s(java)
     with psutil.Popen(
         [sys.executable, "-m", "gpulens", "pipeline", *flags], stdin=subprocess.DEVNULL
@@ -87,12 +89,12 @@ def drain(broker: Broker, store: Path, filled: Filled) -> Drained:
                 if worker.poll() is not None:
                     sys.exit("The worker stopped.")
                 time.sleep(0.5)
-            status = Path(f"/proc/{worker.pid}/status").read_text()
+            family = [worker, *worker.children(recursive=True)]
             drained = Drained(
                 wall_s=time.monotonic() - began_s,
-                worker_cpu_s=_cpu_s(worker),
+                worker_cpu_s=sum(map(_cpu_s, family)),
                 broker_cpu_s=_cpu_s(java) - broker_began_s,
-                worker_peak_bytes=int(status.partition("VmHWM:")[2].split()[0]) * 1024,
+                worker_peak_bytes=sum(map(_peak_bytes, family)),
                 broker_bytes=java.memory_info().rss,
             )
             time.sleep(5)  # for the last summaries
@@ -104,6 +106,11 @@ def drain(broker: Broker, store: Path, filled: Filled) -> Drained:
 def _cpu_s(process: psutil.Process) -> float:
     times = process.cpu_times()
     return times.user + times.system
+
+
+def _peak_bytes(process: psutil.Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def check(store: Path, filled: Filled) -> str:
@@ -122,7 +129,9 @@ def check(store: Path, filled: Filled) -> str:
     return f"All {stored:,} samples stored. {found} of {len(filled.truth)} faults found, and {dict(others)}."
 
 
-def measure(folder: Path, gpus: int, seconds: float) -> tuple[Filled, float, Drained]:
+def measure(
+    folder: Path, gpus: int, seconds: float, processes: int = PROCESSES
+) -> tuple[Filled, float, Drained]:
     """With the CPU time that the broker took to receive the load."""
     with Broker(folder, java_flags=("-Xmx1g",)) as broker:
         assert broker.process
@@ -130,7 +139,7 @@ def measure(folder: Path, gpus: int, seconds: float) -> tuple[Filled, float, Dra
         idle_s = _cpu_s(java)
         filled = fill(broker, gpus, seconds)
         receiving_s = _cpu_s(java) - idle_s
-        drained = drain(broker, folder / "store", filled)
+        drained = drain(broker, folder / "store", filled, processes)
     print(check(folder / "store", filled))
     return filled, receiving_s, drained
 
@@ -139,6 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--gpus", type=int, nargs="+", default=[100_000])
     parser.add_argument("--seconds", type=float, default=300, help="of samples in the topic")
+    parser.add_argument("--processes", type=int, default=PROCESSES, help="the worker's; default: one a core")
     options = parser.parse_args()
     lines = [
         "| GPUs | Wall s | Sustains, GPUs | Worker CPU s | Broker CPU s | Values per CPU s | Peak MiB |",
@@ -146,7 +156,7 @@ def main() -> None:
     ]
     for gpus in options.gpus:
         with tempfile.TemporaryDirectory() as scratch:
-            filled, receiving_s, drained = measure(Path(scratch), gpus, options.seconds)
+            filled, receiving_s, drained = measure(Path(scratch), gpus, options.seconds, options.processes)
         broker_s = receiving_s + drained.broker_cpu_s
         figures = (
             *(gpus, drained.wall_s, gpus * filled.seconds / drained.wall_s, drained.worker_cpu_s, broker_s),

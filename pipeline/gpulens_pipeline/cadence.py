@@ -25,7 +25,7 @@ class Allowance(NamedTuple):
 ALONE = Allowance(
     2, 384 * MIB
 )  # more steps would only queue for the interpreter, with their frames in memory
-IN_CREW = Allowance(1, 144 * MIB)  # the other processes use the cores that one step leaves
+IN_CREW = Allowance(1, 128 * MIB)  # the other processes use the cores that one step leaves
 
 
 class Cadence:

@@ -9,7 +9,7 @@ from gpulens_core.settings import Settings
 from gpulens_core.tables import SCHEMAS, conform
 from gpulens_detectors import all_rules, anomaly
 from gpulens_pipeline import episodes, event_time
-from gpulens_pipeline.batch import GPU_KEY, NODE, Batch, Mark, check_ranges
+from gpulens_pipeline.batch import GPU_KEY, NODE, Batch, Mark, check_ranges, empty_columns
 from gpulens_pipeline.features import compute_features
 from gpulens_pipeline.forgetting import remembered
 from gpulens_pipeline.learning.watch import Watch, quieted
@@ -89,6 +89,7 @@ class Engine:
             rows = pl.concat([rows, placed.filter(~pl.col("late"))], how="diagonal_relaxed")
         if not rows.height:
             return _NOTHING
+        rows = rows.drop({"ts", "late", "watermark", *empty_columns(rows)}, strict=False)  # to save memory
         closing = event_time.closing_time(pl.col("window"), self._settings.pipeline)
         times = event_time.with_watermark(rows.select(*NODE, "window"), clocks)
         closed = times.select(closing <= pl.col("watermark")).to_series()

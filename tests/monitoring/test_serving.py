@@ -3,6 +3,8 @@
 import re
 import socket
 import threading
+import time
+from copy import copy
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import psutil
 import pytest
 
 from gpulens_core.errors import UserError
-from gpulens_core.monitoring import Gauge, serve
+from gpulens_core.monitoring import Gauge, adopt, health, series, serve
 from gpulens_core.settings import load_settings
 from gpulens_core.settings.monitoring import MonitoringSettings
 from gpulens_core.store.layout import Store
@@ -82,3 +84,17 @@ def test_the_health_check_fails_while_a_stage_is_stuck(port, tmp_path, monkeypat
 def test_the_manuals_rules_are_valid(tmp_path):
     (tmp_path / "rules.yml").write_text(re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
     promtool("check", "rules", tmp_path / "rules.yml")
+
+
+def test_a_childs_figures_and_loops_are_served_as_its_parents(port, monkeypatch):
+    monkeypatch.setattr(series, "of_children", {})
+    monkeypatch.setattr(health, "of_children", {})
+    held, waiting = Gauge("test_held", "For this test."), Gauge("test_waiting", "For this test.", merge=max)
+    held.set(1)
+    for child, turned_s in enumerate([-1e9, time.monotonic()]):
+        for count in (100, 2):  # the later report replaces the earlier
+            adopt(
+                child, ({copy(held): {(): count}, waiting: {(): 1}}, [health.Loop("samples", 240, turned_s)])
+            )
+    assert (value(port, "test_held"), value(port, "test_waiting")) == (5, 1)
+    assert (get(port, "/healthz")[0], value(port, "gpulens_loop_stuck", loop="samples")) == (503, 1)
