@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 
-_POLARS_DEFAULTS = "dirty_decay_ms:500,muzzy_decay_ms:1000"
+from gpulens_core.allocator import reuse_memory
 
 
 def start_logging() -> None:
@@ -14,14 +14,8 @@ def start_logging() -> None:
 
 def tune_for_throughput() -> None:
     """Call it before Polars and NumPy are imported, as that is when they read their variables."""
-    # Fresh pages cost more than the work done in them: keep freed ones of any size until the next step,
-    # share them among threads, and ask for huge ones.
-    arenas = max(1, (os.cpu_count() or 1) // 4)
-    ours = f"narenas:{arenas},dirty_decay_ms:5000,muzzy_decay_ms:0,oversize_threshold:0"
-    # A parent that imported Polars has left its defaults there. What a user set comes last, and wins.
-    theirs = os.environ.get("_RJEM_MALLOC_CONF", "").replace(_POLARS_DEFAULTS, "").split(",")
-    os.environ["_RJEM_MALLOC_CONF"] = ",".join([ours, *filter(None, theirs)])
-    os.environ.setdefault("POLARS_THP", "1")
+    reuse_memory(os.environ)
+    os.environ.setdefault("POLARS_THP", "1")  # huge pages
     # The matrices are small, and idle BLAS threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A step's many objects form no cycles. By default each step would set off several full collections.

@@ -15,6 +15,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gpulens_core.allocator import reuse_memory
+
 Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 
@@ -29,7 +31,7 @@ def run_all(
     code = hashlib.sha256(b"".join(path.read_bytes() for path in _sources())).hexdigest()
     folder.mkdir(parents=True, exist_ok=True)
     paths = {key: folder / f"{_digest(task, code)}.json" for key, task in tasks.items()}
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")  # Polars then reuses its memory
+    reuse_memory(os.environ)
     os.environ.update(POLARS_MAX_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
         waiting = {

@@ -1,8 +1,10 @@
 """What a store has heard lately. No findings means health only while the data is fresh."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import cached_property, partial
 from pathlib import PurePath
-from typing import NamedTuple
 
 import polars as pl
 
@@ -23,12 +25,16 @@ WAYS_IN = {
 }
 
 
-class Freshness(NamedTuple):
-    """`nodes` has a row per node heard in the minutes up to `newest`, which is None in an empty store."""
-
-    newest: datetime | None
-    nodes: pl.DataFrame
+@dataclass(frozen=True)
+class Freshness:
+    newest: datetime | None  # None in an empty store
+    read_nodes: Callable[[], pl.DataFrame]
     now: datetime
+
+    @cached_property
+    def nodes(self) -> pl.DataFrame:
+        """A row per node heard in the minutes up to `newest`."""
+        return self.read_nodes()
 
     @property
     def stale(self) -> bool:
@@ -67,10 +73,14 @@ def freshness(store: Store, now: datetime) -> Freshness:
         files = whole(file for file, moment in written.items() if moment >= cutoff or file in last_written)
         newest = _newest(files, limit) or _newest(files, datetime.max.replace(tzinfo=UTC))
         if newest is None:
-            return Freshness(None, pl.DataFrame(), now)
-        lately = files_between(files, newest - LATELY, newest)
-        rows = pl.concat(_recent(each, newest) for each in scan_columns(lately, "features", _COLUMNS))
-        return Freshness(newest, _nodes(rows), now)
+            return Freshness(None, pl.DataFrame, now)
+        return Freshness(newest, partial(_heard, store, files, newest), now)
+
+
+def _heard(store: Store, files: list[PurePath], newest: datetime) -> pl.DataFrame:
+    with reading(store):
+        lately = scan_columns(files_between(files, newest - LATELY, newest), "features", _COLUMNS)
+        return _nodes(pl.concat(_recent(each, newest) for each in lately))
 
 
 def gpu_count() -> pl.Expr:

@@ -9,6 +9,7 @@ import sys
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
+from gpulens_core.allocator import reuse_memory
 from gpulens_core.errors import UserError
 from gpulens_core.settings import Settings
 from gpulens_dashboard.access import LOOPBACK_NAMES, Access
@@ -21,9 +22,7 @@ def start_dashboard(settings: Settings, host: str, port: int) -> subprocess.Pope
     if warning := access.warning():
         print(warning, file=sys.stderr)
     environ = dict(os.environ)
-    # Fresh memory costs more than the work done in it, so Polars is to reuse it for the length of a page.
-    arenas = max(1, (os.cpu_count() or 1) // 4)
-    environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{arenas},dirty_decay_ms:3000,oversize_threshold:0")
+    reuse_memory(environ)
     if access.on_loopback:
         # Else a web page that points its own name at 127.0.0.1 could read the dashboard.
         public = urlsplit(settings.dashboard.url or "").hostname or ""

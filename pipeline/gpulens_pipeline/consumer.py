@@ -32,7 +32,7 @@ class _Step:
     """A partition's work in another thread, and the records that come for it meanwhile."""
 
     def __init__(self, work: Future[None]) -> None:
-        self.work = work
+        self.work, self.began_s = work, time.monotonic()
         self.later_bytes = 0
         self._later: list[tuple[list[Record], float]] = []
 
@@ -108,6 +108,9 @@ class Consumer:
     def _turn(self) -> None:
         """Steps take seconds, so it reads on meanwhile, and lets an event such as an Xid go next."""
         self._reap(_LOOK_AGAIN_S)
+        # A step that hangs must stop this loop too, for the health check and the group to notice.
+        if any(time.monotonic() - step.began_s > _STUCK_S / 8 for step in self._steps.values()):
+            self._reap_all()
         if not self._steps:
             self._take_in(_POLL_S)
         elif has_room(self._waiting_bytes(), self._role.allowed):

@@ -19,7 +19,7 @@ from gpulens_core.store import disk
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.kafka import KafkaTransport
 from gpulens_core.transport.local import LocalTransport
-from gpulens_pipeline import partition, worker
+from gpulens_pipeline import consumer, partition, worker
 from gpulens_pipeline.cadence import Cadence
 from support.file_transport import FileTransport
 from support.toy_stages import numbers, toy_roles
@@ -113,6 +113,7 @@ def main(plan: Plan) -> None:
     stop = options.stop_signal(None)
     if plan.log:
         transport = FileTransport(Path(plan.log), per_poll=plan.per_poll)
+        consumer.has_room = lambda *_: False  # a commit for each poll, so that a trap can count on them
     elif plan.queued:
         transport = LocalTransport()
         transport.publish("samples", numbers(plan.queued))
