@@ -88,7 +88,8 @@ class Repeater:
         times = [name for name, kind in rows.schema.items() if kind == pl.Datetime]
         rows = places.join(rows, how="cross", maintain_order="left_right")
         renamed = {
-            "node": pl.format("rack{}{}", LANE, pl.col("node").str.strip_prefix("sim")),
+            # Kafka deals nodes out by hash, so the range of names in a file must not tell its partition.
+            "node": pl.format("{}-rack{}", pl.col("node").str.strip_prefix("sim-"), LANE),
             "gpu_uuid": pl.format("GPU-{}{}", LANE, pl.col("gpu_uuid").str.slice(5)),
             "run_id": self._run_id(),
         }
@@ -114,8 +115,8 @@ class Repeater:
     def findings(self, hours: int) -> pl.DataFrame:
         rows = self.rows("findings", range(LANES), range(hours)).with_columns(
             self._ended(),
-            _each("nodes", "rack", "sim"),
-            _each("gpu_uuids", "GPU-", "GPU-."),
+            _each("nodes", r"sim-(\w+)", "${1}-rack"),
+            _each("gpu_uuids", "GPU-.", "GPU-"),
             pl.col("summary", "action").str.replace_all("sim-", pl.lit("")),
             id=pl.format("{}{}", pl.col("id").str.head(10), _serial()),
             lost_gpu_seconds=pl.col("lost_gpu_seconds") * (1 - LANE / 20),
@@ -124,7 +125,7 @@ class Repeater:
 
     def jobs(self, hours: int) -> pl.DataFrame:
         hourly = self.rows("jobs", range(LANES), range(hours)).filter(START.is_not_null() | (AGO == 0))
-        hourly = hourly.with_columns(self._ended(), _each("nodes", "rack", "sim")).sort(
+        hourly = hourly.with_columns(self._ended(), _each("nodes", r"sim-(\w+)", "${1}-rack")).sort(
             "ago", descending=True
         )
         found = hourly.select("run_id", "findings", _serial()).explode("findings").drop_nulls()
@@ -186,7 +187,7 @@ def _serial() -> pl.Expr:
     return pl.format("{}{}", LANE, AGO.cast(pl.String).str.zfill(5)).alias("serial")
 
 
-def _each(column: str, prefix: str, old: str) -> pl.Expr:
+def _each(column: str, old: str, prefix: str) -> pl.Expr:
     """A list of names, as `Repeater.rows` changes a single one."""
     joined = pl.col(column).list.join(",")
     by_lane = (
