@@ -113,8 +113,8 @@ class Consumer:
             self._reap_all()
         if not self._steps:
             self._take_in(_POLL_S)
-        elif has_room(self._waiting_bytes(), self._role.allowed):
-            self._take_in(0)
+        elif self._transport.replayable and has_room(self._waiting_bytes(), self._role.allowed):
+            self._take_in(0)  # with no broker, a full queue is what holds the senders back
         self._tick()
         self._store.check_present()
         self._work()
