@@ -109,12 +109,14 @@ class Consumer:
         """Steps take seconds, so it reads on meanwhile, and lets an event such as an Xid go next."""
         self._reap(_LOOK_AGAIN_S)
         # A step that hangs must stop this loop too, for the health check and the group to notice.
-        if any(time.monotonic() - step.began_s > _STUCK_S / 8 for step in self._steps.values()):
+        overlong = any(time.monotonic() - step.began_s > _STUCK_S / 8 for step in self._steps.values())
+        # With no broker, a full queue is what holds the senders back, and a tick would find no room in it.
+        if overlong or not self._transport.replayable:
             self._reap_all()
         if not self._steps:
             self._take_in(_POLL_S)
-        elif self._transport.replayable and has_room(self._waiting_bytes(), self._role.allowed):
-            self._take_in(0)  # with no broker, a full queue is what holds the senders back
+        elif has_room(self._waiting_bytes(), self._role.allowed):
+            self._take_in(0)
         self._tick()
         self._store.check_present()
         self._work()

@@ -1,12 +1,16 @@
 """Reading goes on during steps: an Xid does not wait for those of every other partition."""
 
 import threading
+import time
+
+from msgspec.structs import replace
 
 from gpulens_core import wire
 from gpulens_core.records import Event, EventKind
 from gpulens_core.store.lane import Draft
 from gpulens_core.store.layout import Store
 from gpulens_core.transport.base import Outgoing
+from gpulens_core.transport.local import LocalTransport
 from gpulens_pipeline import consumer
 from gpulens_pipeline.partition import Role
 from support.file_transport import FileTransport
@@ -58,3 +62,20 @@ def test_records_that_come_during_a_step_whose_commit_fails_are_stored_once(tmp_
     consumer.Consumer(Role("samples", Stage, HASTY), transport, store).run(lambda: len(seen) >= 4)
     assert failed.is_set()
     assert sorted(plain_glob(store.root, "gpu_samples")["gpu"]) == [0, 1, 2, 3]
+
+
+def test_with_no_broker_a_queue_that_fills_during_a_step_is_no_outage(tmp_path, caplog):
+    transport, seen = LocalTransport(capacity_bytes=1), []
+
+    class Stage(ToyNode):
+        def consume(self, records):
+            if not seen:
+                transport.publish("samples", numbers([1]))
+                time.sleep(1.5)  # longer than a tick would wait for room
+            seen.extend(record.value for record in records if record.value.isdigit())
+
+    transport.publish("samples", numbers([0]))
+    role = Role("samples", Stage, replace(HASTY, tick_interval_s=0.3))
+    consumer.Consumer(role, transport, Store.create(str(tmp_path))).run(lambda: len(seen) >= 2)
+    assert seen == [b"0", b"1"]
+    assert not caplog.records
