@@ -27,9 +27,10 @@ from gpulens_core.settings.housekeeping import HousekeepingSettings
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import read
 from gpulens_core.store.version import raise_format
-from gpulens_core.tables import SCHEMAS
+from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 from gpulens_pipeline.housekeeping import rollup
 from gpulens_pipeline.housekeeping.background import patience_of
+from gpulens_pipeline.housekeeping.merging import write_revisions
 from gpulens_pipeline.housekeeping.tidying import Tidying
 from gpulens_producers.simulator import Fault, Scenario
 
@@ -254,7 +255,11 @@ def write_earlier(root: Path, tables: Tables, lane: str, until: datetime, today:
         hour = pl.when(day == today).then(at.dt.truncate("1h")).alias("hour")
         for (own_day, _), part in rows.filter(at < until).group_by(day, hour):
             stored = part.select(at.max()).item()
-            write_merged(file_of(root, table, own_day, lane, stored, merged=True), table, [part])
+            path = file_of(root, table, own_day, lane, stored, merged=True)
+            write_merged(path, table, [part])
+            if table in REVISED_TABLES:  # housekeeping has its own order for their rows
+                write_revisions([path], path.with_suffix(".ordered"))
+                path.with_suffix(".ordered").replace(path)
 
 
 def write_earlier_features(root: Path, repeater: Repeater, lane: int, end: datetime) -> None:

@@ -47,10 +47,10 @@ def _listed_since(store: Store, table: str, moment: datetime) -> list[TableFile]
     return [file for file in store.listing(table).files if stored_s(file) >= cutoff_s]
 
 
-def runs_since(store: Store, moment: datetime, *wanted: pl.Expr, rare: bool = False) -> pl.DataFrame:
+def runs_since(store: Store, moment: datetime, *wanted: pl.Expr) -> pl.DataFrame:
     """At least those that ran then or later. One that has waited since before may be missing."""
     with reading(store):
-        return latest(stored_since(store, "jobs", moment), "jobs", *wanted, rare=rare)
+        return latest(stored_since(store, "jobs", moment), "jobs", *wanted)
 
 
 def accounts_reach(store: Store, since: datetime, findings: pl.DataFrame) -> datetime:

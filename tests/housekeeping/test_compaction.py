@@ -57,7 +57,7 @@ def test_samples_and_larger_files_wait_for_their_hour(store, monkeypatch):
     for code in range(12):
         put(store, events=events(code), host_samples=events(code))
     with monkeypatch.context() as patched:
-        patched.setattr(compaction, "_TINY_BYTES", store.files("events")[0].stat().st_size // 2)
+        patched.setattr(compaction, "TINY_BYTES", store.files("events")[0].stat().st_size // 2)
         assert tidy(store, patience_s=HOUR).lines() == []
     tidy(store, patience_s=HOUR)
     assert (len(store.files("events")), len(store.files("host_samples"))) == (1, 12)

@@ -23,8 +23,7 @@ def test_only_the_latest_revision_shows_even_under_a_filter(store):
     findings = gpulens.open(str(store.root)).findings
     assert sorted(findings.select("id", "revision").collect().rows()) == [("a", 2), ("b", 1)]
     assert findings.filter(pl.col("end").is_null()).collect()["id"].to_list() == ["b"]
-    for rare in (False, True):
-        assert read(store, "findings", pl.col("end").is_null(), rare=rare)["id"].to_list() == ["b"]
+    assert read(store, "findings", pl.col("end").is_null())["id"].to_list() == ["b"]
 
 
 def test_each_use_sees_later_commits(store):

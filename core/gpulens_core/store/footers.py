@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from gpulens_core.store import disk
 from gpulens_core.store.names import origin
 
-# A merged file keeps its rows in the order of their commits, and lists under this key how many each gave.
+# Under this key a merged file lists its stretches of rows, each with the commit that it came from.
 COMMITS_KEY = b"gpulens.commits"
 
 

@@ -53,7 +53,7 @@ def _runs_called(view: View, name: str) -> pl.DataFrame:
     """The newest first. A link has the id, mostly of a recent run, which spares reading the history."""
     runs = runs_since(view.store, view.present - _RECENT, pl.col("id") == name)
     if runs.is_empty():
-        runs = read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)), rare=True)
+        runs = read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)))
     return job_choice.named(runs, name) if runs.height else runs
 
 

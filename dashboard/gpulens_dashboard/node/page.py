@@ -46,7 +46,7 @@ def _known(view: View, name: str, cluster: str | None) -> _Known:
     in_cluster = Filters(cluster=cluster).in_cluster()
     here = in_cluster & (pl.col("node") == name)
     on_it = pl.col("nodes").list.contains(name)
-    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period(), on_it, rare=True)
+    runs = runs_since(view.store, view.span[0], in_cluster, view.overlaps_period(), on_it)
     past = history.history_of(view.store, here, history.GPUS_IN_A_NODE, view.span, panels.NODE)
     findings = nodes.naming(view.findings.filter(in_cluster, view.overlaps_period()), name)
     clusters = {each for rows in (past.rows, past.hours, findings) for each in rows["cluster"].unique()}

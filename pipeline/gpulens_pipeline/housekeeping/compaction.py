@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from gpulens_core.store import disk
 from gpulens_core.store.names import TableFile
+from gpulens_core.store.read import TINY_BYTES
 from gpulens_core.store.space import stored_s
 
 SMALL_BYTES = 32 * 2**20
 TARGET_BYTES = 128 * 2**20
 _MOST_FILES = 3000  # a day of commits, and some seconds of work
-# Such a file costs more to open than to read. Larger ones are a busy worker's, which has no CPU to spare.
-_TINY_BYTES, _CROWD_FILES = 2**18, 12
+_CROWD_FILES = 12  # of tiny ones: larger are a busy worker's, which has no CPU to spare
 
 
 def by_day_and_lane(files: Iterable[TableFile]) -> dict[tuple[str, str], list[TableFile]]:
@@ -39,7 +39,7 @@ def merges(
 
 
 def _is_crowd(files: list[tuple[TableFile, int]]) -> bool:
-    return len(files) >= _CROWD_FILES and sum(size for _, size in files) < len(files) * _TINY_BYTES
+    return len(files) >= _CROWD_FILES and sum(size for _, size in files) < len(files) * TINY_BYTES
 
 
 def _past_hours(files: list[TableFile]) -> list[list[TableFile]]:

@@ -1,4 +1,4 @@
-"""Writing the rows of several files as one, in their order and in bounded memory."""
+"""Writing the rows of several files as one, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
@@ -6,34 +6,76 @@ from pathlib import PurePath
 import msgspec
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpulens_core.store import disk
 from gpulens_core.store.commit_rows import COMMIT, batches
 from gpulens_core.store.footers import COMMITS_KEY, Damaged, parquet
 from gpulens_core.store.names import is_merged
+from gpulens_core.store.read import SUPERSEDED_KEY
 
 _ROW_GROUP_BYTES = 32 * 2**20  # in memory
 _LOOSE_BATCHES = 64  # each costs far more than its few rows until it is joined to the others
 _ZSTD_LEVEL, _QUICK_ZSTD_LEVEL = 6, 1
 _LARGE_COMMIT_BYTES = 2**20
+_REVISION = pl.col("revision").fill_null(0)
 
 
-def write_merged(files: Sequence[PurePath], target: PurePath, without_ids: pl.Series | None = None) -> int:
+def write_merged(files: Sequence[PurePath], target: PurePath) -> int:
     """Returns the number of rows. Every column of every file is kept, known to this release or not."""
-    schema = _schema_of(files)
-    rows: Iterable[pa.Table] = (batch for file in files for batch in batches(file))
+    return _write(files, target, superseded=(), standing=_rows(files))
+
+
+def write_revisions(files: Sequence[PurePath], target: PurePath, without_ids: pl.Series | None = None) -> int:
+    """Likewise for a revised table. Most rows are superseded, and go first, where readers pass over them."""
+    _schema_of(files)  # a file with other types is damaged, and must not fail the rest
+    newest = _newest(files)
     if without_ids is not None:
-        unwanted = without_ids.to_arrow().cast(schema.field("id").type)
-        rows = (batch.filter(pc.invert(pc.is_in(batch["id"], unwanted))) for batch in rows)
+        newest = newest.filter(~pl.col("id").is_in(without_ids.implode()).fill_null(False))
+
+    def rows(wanted: pl.Expr) -> Iterator[pa.Table]:
+        for group in gathered(_rows(files), _ROW_GROUP_BYTES):
+            known = _keys(group).join(newest, "id", "left", nulls_equal=True, maintain_order="left")
+            yield group.filter(known.select(wanted).to_series().to_arrow())
+
+    return _write(files, target, rows(_REVISION < pl.col("newest")), rows(_REVISION == pl.col("newest")))
+
+
+def _newest(files: Sequence[PurePath]) -> pl.DataFrame:
+    """Each id's `newest` revision."""
+    found = pl.DataFrame(schema={"id": pl.String, "newest": pl.Int64})
+    for group in gathered(_rows(files, ("id", "revision")), _ROW_GROUP_BYTES):
+        found = pl.concat([found, _keys(group).select("id", newest=_REVISION)]).group_by("id").max()
+    return found
+
+
+def _keys(rows: pa.Table) -> pl.DataFrame:
+    return pl.DataFrame(rows.select(["id", "revision"]))
+
+
+def _rows(files: Sequence[PurePath], columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    return (batch for file in files for batch in batches(file, columns))
+
+
+def _write(
+    files: Sequence[PurePath], target: PurePath, superseded: Iterable[pa.Table], standing: Iterable[pa.Table]
+) -> int:
+    schema = _schema_of(files)
     counts: list[tuple[int, int]] = []
     with disk.writing(target) as file, _writer(file, schema, _zstd_level(files)) as writer:
-        for group in gathered(rows, _ROW_GROUP_BYTES):
-            counts += pl.Series(group[COMMIT]).rle().struct.unnest().select("value", "len").rows()
-            writer.write_table(_concat([schema.empty_table(), group.drop(COMMIT)]))
+
+        def write(rows: Iterable[pa.Table]) -> int:
+            """In row groups of their own. Returns how many rows the file now has."""
+            for group in gathered(rows, _ROW_GROUP_BYTES):
+                counts.extend(pl.Series(group[COMMIT]).rle().struct.unnest().select("value", "len").rows())
+                writer.write_table(_concat([schema.empty_table(), group.drop(COMMIT)]))
+            return sum(count for _, count in counts)
+
+        if skipped := write(superseded):
+            writer.add_key_value_metadata({SUPERSEDED_KEY: str(skipped)})
+        total = write(standing)
         writer.add_key_value_metadata({COMMITS_KEY: msgspec.json.encode(counts)})
-    return sum(count for _, count in counts)
+    return total
 
 
 def gathered(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]:

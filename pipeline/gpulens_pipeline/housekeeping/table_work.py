@@ -20,7 +20,7 @@ from gpulens_core.store.space import stored_s
 from gpulens_core.store.swaps import Ledger, Proposal
 from gpulens_core.tables import REVISED_TABLES, SCHEMAS
 from gpulens_pipeline.housekeeping import compaction, retention, rollup
-from gpulens_pipeline.housekeeping.merging import write_merged
+from gpulens_pipeline.housekeeping.merging import write_merged, write_revisions
 from gpulens_pipeline.housekeeping.report import TableReport
 
 
@@ -110,7 +110,10 @@ class TableWork:
     ) -> str | None:
         """The new file's name, or None if no row is left for it."""
         name, path = proposal.new_name(files[-1], max(map(stored_s, files)))
-        return name if write_merged([file.path for file in files], path, without_ids) else None
+        paths = [file.path for file in files]
+        if self.listing.ledger.table in REVISED_TABLES:
+            return name if write_revisions(paths, path, without_ids) else None
+        return name if write_merged(paths, path) else None
 
     def _roll_up(self, expired: set[TableFile]) -> Iterator[None]:
         for update in rollup.updates(self.store.listing("features").files, self.listing.files):

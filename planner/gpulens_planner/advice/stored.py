@@ -28,4 +28,4 @@ def advice_for(store: Store, jobs: pl.DataFrame, run_id: str | None = None) -> l
 def advice_for_run(store: Store, run: Mapping[str, Any]) -> list[dict[str, Any]]:
     """For the recurring job that this row of `jobs` is a run of."""
     same = (pl.col(name).eq_missing(run[name]) for name in ("cluster", "user", "namespace", "job"))
-    return advice_for(store, read(store, "jobs", *same, rare=True), run["id"])
+    return advice_for(store, read(store, "jobs", *same), run["id"])
