@@ -7,6 +7,8 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that it cannot steer a terminal or forge a line."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 

@@ -22,6 +22,7 @@ _OPTIONS = {
     "global.developmentMode": False,
     "logger.hideWelcomeMessage": True,
     "logger.level": "warning",
+    "runner.postScriptGC": False,  # Python's own collections are enough
     "theme.light.primaryColor": "#0072b2",
     "theme.dark.primaryColor": "#2b8cc4",
     "theme.baseFontSize": 15,
@@ -55,7 +56,7 @@ def _warm_up() -> None:
         import_module(module)
     zones()
     _start_polars()
-    gc.freeze()  # Streamlit collects after each page, and would walk all these modules again
+    gc.freeze()  # or each full collection would walk all these modules again
 
 
 def main(address: str, port: str) -> None:

@@ -3,13 +3,14 @@
 A chart library would cost the browser two seconds a page. frame.js shows the hints.
 """
 
-import json
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import tzinfo
 from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -74,17 +75,19 @@ class Plot(NamedTuple):
         self, title: str, legend: str, marks: str = "", boxes: Sequence[Box] = (), note: str = ""
     ) -> str:
         """Later boxes lie on top. `note` names the x axis."""
-        placed = self._placed(boxes) if boxes else []
-        hints = json.dumps([box[:5] for box in placed if box.hint], separators=(",", ":"))
-        # Streamlit drops an attribute that looks like markup, even escaped.
-        hints = hints.translate({ord(sign): f"\\u{ord(sign):04x}" for sign in "<>&'"})
+        *values, words, colours = zip(*boxes, strict=True) if boxes else [()] * len(Box._fields)
+        axes = (self.x, self.x, self.y, self.y)
+        edges = [axis.places(edge).tolist() for axis, edge in zip(axes, values, strict=True)]
+        hints = msgspec.json.encode([box for box in zip(*edges, words, strict=True) if box[-1]]).decode()
+        for sign in "<>&'":  # Streamlit drops an attribute that looks like markup, even escaped
+            hints = hints.replace(sign, f"\\u{ord(sign):04x}")
         return (
             f'<figure class="gl-chart" style="--gutter:{self.gutter_px}px">'
             f"<figcaption><b>{markup.text(title)}</b>{legend}</figcaption>"
             f"""<div class="gl-plot" style="height:{self.height_px}px" data-hints='{hints}'>"""
             f"{_labels(self.y, 'gl-y', 'top')}{_labels(self.x, 'gl-x', 'left')}"
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {SIZE} {SIZE}" preserveAspectRatio="none">'
-            f"{_filled(placed)}{marks}</svg></div>{markup.aside(note) if note else ''}</figure>"
+            f"{_filled(zip(colours, *edges, strict=True))}{marks}</svg></div>{markup.aside(note) if note else ''}</figure>"
         )
 
     def _path(self, points: Iterable[Point]) -> str:
@@ -93,17 +96,6 @@ class Plot(NamedTuple):
         xs, ys = zip(*points, strict=True)
         across, down = self.x.places(xs), self.y.places(ys).clip(edge, SIZE - edge).round().astype(int)
         return " ".join(map("{:g},{}".format, across.tolist(), down.tolist()))
-
-    def _placed(self, boxes: Sequence[Box]) -> list[Box]:
-        *edges, hints, colours = zip(*boxes, strict=True)
-        axes = (self.x, self.x, self.y, self.y)
-        places = (_whole_at_ends(axis.places(edge)) for axis, edge in zip(axes, edges, strict=True))
-        return list(map(Box._make, zip(*places, hints, colours, strict=True)))
-
-
-def _whole_at_ends(places: NDArray[np.float64]) -> list[float]:
-    """Most boxes touch an edge, and 0 is shorter to send than 0.0."""
-    return [int(place) if place in (0, SIZE) else place for place in places.tolist()]
 
 
 def _labels(axis: Axis, style: str, side: str) -> str:
@@ -114,13 +106,21 @@ def _labels(axis: Axis, style: str, side: str) -> str:
     )
 
 
-def _filled(boxes: Iterable[Box]) -> str:
-    """Neighbours of one colour share a path."""
-    paths = (
-        (colour, "".join(f"M{b.left:g},{b.top:g}H{b.right:g}V{b.bottom:g}H{b.left:g}z" for b in alike))
-        for colour, alike in groupby((box for box in boxes if box.colour), lambda box: box.colour)
-    )
+def _filled(boxes: Iterable[tuple[str, float, float, float, float]]) -> str:
+    """Each is a colour and four edges. Neighbours of one colour share a path."""
+    paths = ((colour, _outlines(alike)) for colour, alike in groupby(boxes, itemgetter(0)) if colour)
     return "".join(f'<path d="{d}" fill="{colour}" shape-rendering="crispEdges"/>' for colour, d in paths)
+
+
+def _outlines(boxes: Iterable[tuple[str, float, float, float, float]]) -> str:
+    """A box that goes on from the one before it only makes that one wider."""
+    joined: list[list[float]] = []
+    for _, left, right, top, bottom in boxes:
+        if joined and joined[-1][1:] == [left, top, bottom]:
+            joined[-1][1] = right
+        else:
+            joined.append([left, right, top, bottom])
+    return "".join(f"M{left:g},{top:g}H{right:g}V{bottom:g}H{left:g}z" for left, right, top, bottom in joined)
 
 
 def time_axis(span: Span, zone: tzinfo, most_ticks: int = 8) -> Axis:
