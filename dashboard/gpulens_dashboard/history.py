@@ -19,6 +19,7 @@ from gpulens_dashboard.ranks import MEASURES
 
 MOST_GPU_TIME = timedelta(hours=384)  # 138,000 windows of 10 s, to be read within a second
 MOST_EVENTS = 500
+HOUR_S = 3600
 GPUS_IN_A_NODE = 8  # only to reckon how much there is to read
 
 
@@ -43,6 +44,7 @@ class History(NamedTuple):
 
     span: Span
     part: Span
+    most_in_detail: timedelta
     panels: Sequence[Panel]
     rows: pl.DataFrame
     hours: pl.DataFrame
@@ -51,13 +53,22 @@ class History(NamedTuple):
 def history_of(store: Store, wanted: pl.Expr, gpus: int, span: Span, panels: Sequence[Panel]) -> History:
     """`gpus` is about how many are wanted, and decides how much time can be read in full."""
     since, until = span
-    part = (max(since, until - most_in_detail(gpus)), until)
+    longest = most_in_detail(gpus)
+    part = (max(since, until - longest), until)
     with reading(store):
         rows = _measured(between(store, "features", *part).filter(wanted), columns_of(panels))
         if part == span:
-            return History(span, part, panels, rows, rows.clear())
+            return History(span, part, longest, panels, rows, rows.clear())
         hours = between(store, HOURLY, since.replace(minute=0, second=0, microsecond=0), until)
-        return History(span, part, panels, rows, _measured(hours.filter(wanted), set()))
+        return History(span, part, longest, panels, rows, _measured(hours.filter(wanted), {"sampled_s"}))
+
+
+def hours_end(past: History) -> datetime:
+    """How far its `hours` reach. The last is mostly only begun."""
+    last = past.hours.filter(pl.col("ts") == pl.max("ts"))
+    sampled_s = last.select(pl.sum("sampled_s").over(GPU).max()).item()
+    hour: datetime = last["ts"][0]
+    return min(max(hour, past.span[0]) + timedelta(seconds=sampled_s or HOUR_S), hour + timedelta(hours=1))
 
 
 def _measured(rows: pl.LazyFrame, columns: set[str]) -> pl.DataFrame:

@@ -6,13 +6,14 @@ from datetime import datetime
 import polars as pl
 import streamlit as st
 
-from gpulens_core.findings import cost, counted
-from gpulens_core.job_profile import name_of, state_of
+from gpulens_core.findings import clock, cost, counted
+from gpulens_core.job_profile import Run, counted_until, name_of, state_of
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.view import View
 
 _AT_A_TIME = 50
 _MOST_LINKED = 12
+_MOST_FOLDED = 500
 
 
 def searched(rows: pl.DataFrame, columns: Sequence[str], hint: str) -> pl.DataFrame:
@@ -41,23 +42,44 @@ def show_some(rows: pl.DataFrame, html_of: Callable[[pl.DataFrame], str], key: s
         )
 
 
-def run_links(view: View, title: str, runs: pl.DataFrame, none: str) -> str:
-    lines = []
-    for run in runs.head(_MOST_LINKED).iter_rows(named=True):
-        lost = run["lost_gpu_seconds"] and f"{cost(run['lost_gpu_seconds'])} lost in all"
-        gpus = run["gpus"] and counted(run["gpus"], "GPU")
-        facts = " · ".join(filter(None, (run["user"] or run["namespace"], gpus, state_of(run), lost)))
-        lines.append(
-            f"<div>{markup.link(name_of(run), view.link('job', job=run['id']))}{markup.aside(facts)}</div>"
-        )
-    return markup.section(title, _share(runs.height)) + ("".join(lines) or markup.aside(none))
+def folded(items: Sequence[str], shown: int, separator: str = "") -> str:
+    """Pieces of HTML. All but the first few wait behind a click."""
+    first, rest = separator.join(items[:shown]), items[shown:]
+    if not rest:
+        return first
+    summary = f'<summary style="cursor:pointer">{len(rest):,} more</summary>'
+    return f"{first}<details>{summary}{separator.join(rest)}</details>"
+
+
+def run_links(view: View, title: str, runs: pl.DataFrame, none: str, everything: str | None = None) -> str:
+    """`everything` is the address of a list that has them all. Without one, the rest are folded away."""
+    listed = runs.head(_MOST_LINKED if everything else _MOST_FOLDED)
+    lines = folded([_run_line(view, run) for run in listed.iter_rows(named=True)], _MOST_LINKED)
+    more = markup.link("The rest, on Jobs", everything) if everything and runs.height > listed.height else ""
+    return markup.section(title, _share(listed.height, runs.height)) + (lines or markup.aside(none)) + more
+
+
+def _run_line(view: View, run: Run) -> str:
+    lost = run["lost_gpu_seconds"] and f"{cost(run['lost_gpu_seconds'])} lost in all"
+    if lost and (moment := counted_until(run)):
+        today = clock(view.present, view.zone)[:11]
+        lost += f" as of {clock(moment, view.zone)[:-3].removeprefix(today)}"
+    gpus = run["gpus"] and counted(run["gpus"], "GPU")
+    facts = " · ".join(filter(None, (run["user"] or run["namespace"], gpus, state_of(run), lost)))
+    return f"<div>{markup.link(name_of(run), view.link('job', job=run['id']))}{markup.aside(facts)}</div>"
 
 
 def node_links(view: View, cluster: str, nodes: list[str], since: datetime, until: datetime | None) -> str:
     links = [
-        markup.link(node, node_address(view, cluster, node, since, until)) for node in nodes[:_MOST_LINKED]
+        markup.link(node, node_address(view, cluster, node, since, until)) for node in nodes[:_MOST_FOLDED]
     ]
-    return markup.section("Nodes", _share(len(nodes))) + ", ".join(links) if links else ""
+    heading = markup.section("Nodes", _share(len(links), len(nodes)))
+    return heading + folded(links, _MOST_LINKED, ", ") if links else ""
+
+
+def list_address(view: View, page: str, cluster: str | None, **parameters: str | datetime | None) -> str:
+    """Without the filters that a node's or a job's page ignores, and that would hide some of its list."""
+    return view.link(page, cluster=cluster, user=None, kind=None, severity=None, **parameters)
 
 
 def node_address(view: View, cluster: str, node: str, since: datetime, until: datetime | None) -> str:
@@ -68,5 +90,5 @@ def node_address(view: View, cluster: str, node: str, since: datetime, until: da
     return view.node_link(cluster, node, since=since, until=until)
 
 
-def _share(count: int) -> str:
-    return f"{_MOST_LINKED} of {count:,}" if count > _MOST_LINKED else ""
+def _share(listed: int, count: int) -> str:
+    return f"{listed:,} of {count:,}" if count > listed else ""

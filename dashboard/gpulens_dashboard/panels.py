@@ -9,6 +9,9 @@ from gpulens_core.metrics.model import unit_of
 # A column's own unit, with the one shown in its place and the factor between them.
 _SHOWN_UNITS = {"bytes": ("GiB", 2**-30), "bytes/s": ("MiB/s", 2**-20), "s": ("ms", 1e3), "": ("count", 1.0)}
 _HOST_COLUMNS = ("host_", "job_", "io_stall", "cpu_stall", "memory_stall")
+_JOB_COLUMNS = ("job_", "remote_")
+# What a kind is about, whether or not its evidence has the figure.
+_ABOUT = {"host_memory_pressure": "memory_stall_pct", "cpu_contention": "cpu_stall_pct"}
 
 
 class Panel(NamedTuple):
@@ -64,7 +67,7 @@ _SLOWDOWN_FLAGS = Panel(
 )
 _GPU_MEMORY = Panel("GPU memory", {"memory_used_bytes": "In use"}, {"memory_total_bytes": "Installed"})
 _JOB_MEMORY = Panel(
-    "The job's host memory",
+    "The job's host memory per node",
     {"job_memory_working_set_bytes": "Working set", "job_memory_unreclaimable_bytes": "Unreclaimable"},
     {"job_memory_limit_bytes": "Limit"},
 )
@@ -90,7 +93,9 @@ _NODE_TRAFFIC = Panel(
         "host_lustre_read_bytes_per_s": "Lustre reads",
     },
 )
-_TRAFFIC = Panel("Storage traffic", {"job_io_read_bytes_per_s": "This job's reads", **_NODE_TRAFFIC.readings})
+_TRAFFIC = Panel(
+    "Storage traffic per node", {"job_io_read_bytes_per_s": "This job's reads", **_NODE_TRAFFIC.readings}
+)
 _CPU = Panel(
     "CPU",
     {
@@ -99,7 +104,7 @@ _CPU = Panel(
         "host_cpu_steal_pct": "Stolen",
     },
 )
-_JOB_CPU = Panel("The job's CPU", {"job_cpu_used_cores": "In use"}, {"job_cpu_limit_cores": "Limit"})
+_JOB_CPU = Panel("The job's CPU per node", {"job_cpu_used_cores": "In use"}, {"job_cpu_limit_cores": "Limit"})
 _TENANTS = Panel(
     "Sharing", {"tenant_count": "Jobs", "busy_tenant_count": "Busy jobs", "process_count": "Processes"}
 )
@@ -112,8 +117,9 @@ _LINKS = Panel(
     {"pcie_lanes": "PCIe lanes", "pcie_generation": "PCIe generation", "nvlink_up_count": "NVLinks up"},
 )
 _SAMPLED = Panel("Share of each window sampled", {"sampled_pct": "Sampled"})
-_PACE = Panel("Pace", {"slack_pct": "Work below the usual", "spin_pct": "Busy, but waiting for peers"})
-_NETWORK = Panel(
+_SLACK = Panel("Drop in work from the job's usual", {"slack_pct": "Drop"})
+_PACE = Panel(_SLACK.title, {"slack_pct": "In all", "spin_pct": "While busy, but waiting for peers"})
+_NODE_NETWORK = Panel(
     "Network traffic",
     {
         "host_ib_tx_bytes_per_s": "InfiniBand sent",
@@ -122,6 +128,7 @@ _NETWORK = Panel(
         "host_network_rx_bytes_per_s": "Ethernet received",
     },
 )
+_NETWORK = _NODE_NETWORK._replace(title="Network traffic per node")
 _FABRIC_WAITS = Panel("InfiniBand waits to send", {"host_ib_wait_ticks_per_s": "Ticks"})
 _NETWORK_LOSSES = Panel(
     "Network losses",
@@ -152,13 +159,12 @@ _GPU_TRAFFIC = Panel(
         "nvlink_tx_bytes_per_s": "NVLink sent",
     },
 )
-_SLACK = Panel("Work below the usual", {"slack_pct": "Slack"})
 _SPIN = Panel("Busy, but waiting for peers", {"spin_pct": "Waiting"})
 _MEAN_POWER = Panel("Power", {"power_w": "Mean"}, {"power_limit_w": "Limit"})
 
 OVERVIEW = (_ACTIVITY, _GPU_MEMORY, _TEMPERATURE, _CLOCK, _POWER, _CPU, _STALLS)
 _GPU_LAYER = (_ACTIVITY, _GPU_MEMORY, _TEMPERATURE, _CLOCK, _MEAN_POWER)
-NODE = (*_GPU_LAYER, _CPU, _HOST_MEMORY, _STALLS, _LATENCY, _NODE_TRAFFIC, _NETWORK)
+NODE = (*_GPU_LAYER, _CPU, _HOST_MEMORY, _STALLS, _LATENCY, _NODE_TRAFFIC, _NODE_NETWORK)
 JOB = (*_GPU_LAYER, _JOB_CPU, _JOB_MEMORY, _STALLS, _LATENCY, _TRAFFIC, _NETWORK)
 BY_KIND = {
     "thermal_throttling": (_TEMPERATURE, _LOADED_CLOCK, _HEAT_FLAGS, _POWER, _ACTIVITY),
@@ -202,9 +208,16 @@ def panels_of(finding: Mapping[str, Any]) -> tuple[Panel, ...]:
     panels = EARLY_WARNINGS.get(evidence.get("early_warning", "")) or BY_KIND.get(finding["kind"], OVERVIEW)
     if finding["kind"] == "anomaly" and (oddest := STOOD_OUT.get(evidence.get("oddest", ""))):
         return (oddest, *(panel for panel in panels if panel.title != oddest.title))
-    if evidence.get("waiting_gpus") and _SLACK not in panels:
+    if evidence.get("waiting_gpus") and "slack_pct" not in columns_of(panels):
         return (*panels, _SLACK)
     return panels
+
+
+def telling_columns(finding: Mapping[str, Any]) -> set[str]:
+    """Those that the finding rests on. In a chart of several, such a one is set beside the peers'."""
+    evidence = evidence_of(finding)
+    cited = {name for name, value in evidence.items() if value}
+    return cited | {evidence.get("oddest", ""), _ABOUT.get(finding["kind"], "")}
 
 
 def across_layers(panels: tuple[Panel, ...]) -> tuple[Panel, ...]:
@@ -214,3 +227,8 @@ def across_layers(panels: tuple[Panel, ...]) -> tuple[Panel, ...]:
 
 def columns_of(panels: Iterable[Panel]) -> set[str]:
     return {column for panel in panels for column in panel.labels}
+
+
+def is_of_job(column: str) -> bool:
+    """Whether it tells of the job that has the GPU at the time."""
+    return column.startswith(_JOB_COLUMNS)

@@ -1,6 +1,6 @@
 """Which rows of `features` a finding is about, and which GPUs to compare them with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -12,12 +12,14 @@ from gpulens_core.findings import counted, evidence_of, members
 Finding = Mapping[str, Any]
 
 GPU = ("node", "gpu", "gpu_uuid")
+GPU_NAMES = (pl.col("gpu_uuid"), pl.format("{}/{}", "node", "gpu"))
 MOST_PEERS = 32
 _AROUND_ONSET = timedelta(minutes=2)
 _LEAST_BUSY_PCT = 10  # an idle GPU is cool and draws little, which shows nothing
 # These are found by comparing a job's GPUs, so those are the peers, in whatever health.
 _OF_GANGS = ("straggler", "hang")
 _OF_HOSTS = ("host_memory_pressure", "io_contention", "cpu_contention", "network_contention")
+_OF_SHARED = ("io_contention", "network_contention")  # one may harm several runs of one name
 
 
 class Peers(NamedTuple):
@@ -32,11 +34,16 @@ class Peers(NamedTuple):
         return near.join(self.gpus.lazy(), on=self.gpus.columns, how="semi", nulls_equal=True)
 
 
+def focused(finding: Finding) -> Finding:
+    """A hang lists the whole job, among which the odd rank would be lost."""
+    if finding["kind"] == "hang" and has_focus(finding):
+        return {**finding, "nodes": None, "gpus": None, "gpu_uuids": None}
+    return finding
+
+
 def subject(finding: Finding) -> pl.Expr:
     """True on the rows of the GPUs at fault, within the finding's cluster."""
-    if finding["kind"] == "hang" and has_focus(finding):
-        # It lists the whole job, among which the odd rank would be lost.
-        finding = {**finding, "nodes": None, "gpus": None, "gpu_uuids": None}
+    finding = focused(finding)
     nodes = members(finding, "node")
     wanted = pl.col("node").is_in(nodes) if nodes else pl.lit(True)
     uuids, gpus = members(finding, "gpu_uuid"), members(finding, "gpu")
@@ -51,6 +58,20 @@ def subject(finding: Finding) -> pl.Expr:
     return wanted & (by_uuid | (pl.col("gpu_uuid").is_null() & by_index))
 
 
+def its_job(finding: Finding) -> pl.Expr:
+    """False on the rows of the jobs that had its GPUs before or after those that it is about."""
+    jobs = members(finding, "job")
+    shared = finding["kind"] in _OF_SHARED and len(members(finding, "node")) > 1
+    if len(jobs) > 1 or (jobs and shared):  # it has the id of only one of its runs
+        return pl.col("job").is_in(jobs).fill_null(True)
+    return (pl.col("run_id") == finding["run_id"]).fill_null(True) if finding["run_id"] else pl.lit(True)
+
+
+def during(findings: pl.DataFrame, since: datetime, until: datetime | None) -> pl.DataFrame:
+    begun = pl.col("start") <= until if until else pl.lit(True)
+    return findings.filter(begun, (pl.col("end") >= since).fill_null(True))
+
+
 def onset(finding: Finding) -> tuple[datetime, datetime]:
     return finding["start"] - _AROUND_ONSET, finding["start"] + _AROUND_ONSET
 
@@ -58,8 +79,9 @@ def onset(finding: Finding) -> tuple[datetime, datetime]:
 def peers_of(
     finding: Finding, features: pl.LazyFrame, findings: pl.DataFrame, at_onset: pl.LazyFrame | None = None
 ) -> Peers | None:
-    """The nearest GPUs that worked at its onset and that none of the `findings` of its time names.
+    """The nearest GPUs that worked at its onset and that none of the `findings` names.
 
+    If there are none, it is enough that they were healthy for as long as it lasted.
     `at_onset` is a part of the `features` that is quicker to read, and serves if it has the finding's GPUs.
     """
     present = _present(finding, features if at_onset is None else at_onset)
@@ -72,16 +94,22 @@ def peers_of(
     models = present.filter("own")["gpu_model"].drop_nulls().to_list()
     alike = pl.col("gpu_model").is_in(models) | (not models)
     busy = pl.col("utilization_pct").fill_null(100) >= _LEAST_BUSY_PCT
-    healthy = others.filter(alike, busy, ~_troubled(finding, findings))
+    others = others.filter(alike, busy)
     same_node = pl.col("node").is_in(members(finding, "node"))
     circles = {"of the job": same_run, "on the same node": same_node, "on other nodes": ~same_node}
     if finding["kind"] in _OF_HOSTS:  # a neighbour on the node has the same host
         circles = {"of the job on other nodes": same_run & ~same_node, "on other nodes": ~same_node}
     elif "early_warning" in evidence_of(finding):  # it builds up over many jobs, and cooling is the node's
-        healthy = healthy.drop("run_id")
+        others = others.drop("run_id")
         del circles["of the job"]
-    found = ((healthy.filter(near), words) for words, near in circles.items())
-    return next((_some(gpus, "healthy GPU", words) for gpus, words in found if gpus.height), None)
+    findings = findings.filter(pl.col("cluster") == finding["cluster"])
+    meanwhile = during(findings, finding["start"], finding["end"])
+    for troubles, caveat in ((findings, ""), (meanwhile, ", with findings only outside the shaded time")):
+        healthy = others.filter(~_troubled(troubles))
+        for words, near in circles.items():
+            if (gpus := healthy.filter(near)).height:
+                return _some(gpus, "healthy GPU", words + caveat)
+    return None
 
 
 def _present(finding: Finding, features: pl.LazyFrame) -> pl.DataFrame:
@@ -103,26 +131,27 @@ def _present(finding: Finding, features: pl.LazyFrame) -> pl.DataFrame:
     )
 
 
-def _troubled(finding: Finding, findings: pl.DataFrame) -> pl.Expr:
-    """Named by a finding at the same time. One that names no GPU condemns its nodes."""
-    overlapping = findings.filter(
-        pl.col("cluster") == finding["cluster"],
-        pl.col("end").is_null() | (pl.col("end") >= finding["start"]),
-        pl.col("start") <= finding["end"] if finding["end"] else pl.lit(True),
-    )
-    uuids, places, nodes = [], [], []
-    for other in overlapping.select("^(node|gpu|gpu_uuid)s?$").iter_rows(named=True):
-        if named := members(other, "gpu_uuid"):
-            uuids += named
-        elif indexes := members(other, "gpu"):
-            places += [f"{node}/{gpu}" for node in members(other, "node") for gpu in indexes]
+def _troubled(findings: pl.DataFrame) -> pl.Expr:
+    """Named by one of them. One that is about a host, or names no GPU, condemns its nodes."""
+    gpus: list[str] = []
+    nodes: list[str] = []
+    for other in whereabouts(findings):
+        if other["kind"] not in _OF_HOSTS and (named := members(other, "gpu_uuid") or places_of(other)):
+            gpus += named
         else:
             nodes += members(other, "node")
-    return pl.any_horizontal(
-        pl.col("gpu_uuid", "parent_uuid").is_in(uuids).fill_null(False),
-        pl.format("{}/{}", "node", "gpu").is_in(places).fill_null(False),
-        pl.col("node").is_in(nodes),
-    )
+    by_gpu = (name.is_in(gpus).fill_null(False) for name in (*GPU_NAMES, pl.col("parent_uuid")))
+    return pl.any_horizontal(*by_gpu, pl.col("node").is_in(nodes))
+
+
+def whereabouts(findings: pl.DataFrame) -> Iterable[Finding]:
+    """With only their kind and place, which is quicker."""
+    return findings.select("kind", "^(node|gpu|gpu_uuid)s?$").iter_rows(named=True)
+
+
+def places_of(finding: Finding) -> list[str]:
+    """Its GPUs by node and index, as in GPU_NAMES."""
+    return [f"{node}/{gpu}" for node in members(finding, "node") for gpu in members(finding, "gpu")]
 
 
 def _some(gpus: pl.DataFrame, noun: str, where: str) -> Peers:

@@ -1,6 +1,6 @@
 """From `features` to the points of charts that share one time axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime, timedelta
 from math import ceil
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ import polars as pl
 from gpulens_core.findings import evidence_of, members
 from gpulens_core.freshness import gpu_count
 from gpulens_dashboard.drawing import Span
-from gpulens_dashboard.panels import Panel, columns_of, panels_of
-from gpulens_dashboard.peers import GPU, peers_of, subject
+from gpulens_dashboard.panels import Panel, columns_of, is_of_job, panels_of, telling_columns
+from gpulens_dashboard.peers import GPU, during, its_job, peers_of, subject
 
 MOST_POINTS = 240
 _LEAST_CONTEXT = timedelta(minutes=10)
@@ -57,14 +57,16 @@ def finding_figure(
 ) -> Figure | None:
     """None if nothing was measured on its GPUs around that time. `findings` tell which peers are healthy."""
     since, until = context_span(finding)
-    panels, peers = panels or panels_of(finding), peers_of(finding, features, findings, at_onset)
+    panels = panels or panels_of(finding)
+    peers = peers_of(finding, features, during(findings, since, until), at_onset)
     wanted = [pl.col("cluster") == finding["cluster"], pl.col("ts") >= since]
     if until:
         wanted.append(pl.col("ts") <= until)
     if nodes := members(finding, "node"):
         wanted.append(pl.col("node").is_in([*nodes, *(peers.gpus["node"] if peers else ())]))
-    own = subject(finding).fill_null(False)
-    rows = features.filter(wanted).select("ts", "cluster", *GPU, "run_id", *columns_of(panels), own=own)
+    columns = columns_of(panels)
+    marks = {"own": subject(finding).fill_null(False), "its_job": its_job(finding)}
+    rows = features.filter(wanted).select("ts", "cluster", *GPU, "run_id", *columns, **marks)
     rows = rows.collect().lazy()
     beside = None
     if peers:
@@ -72,7 +74,10 @@ def finding_figure(
         hosts = pl.col(columns_of(panel for panel in panels if panel.of_host))
         beside = peers.among(rows.filter(~pl.col("own")))
         beside = beside.with_columns(pl.when(~pl.col("node").is_in(nodes)).then(hosts))
-    figure = draw(rows.filter("own"), panels, beside)
+    own = rows.filter("own").with_columns(
+        pl.when("its_job").then(name) for name in filter(is_of_job, columns)
+    )
+    figure = draw(own, panels, beside, telling_columns(finding))
     if figure is None:
         return None
     start, (first, last) = finding["start"], figure.span
@@ -89,8 +94,16 @@ def overlapping_nodes(features: pl.LazyFrame) -> list[pl.DataFrame]:
     return [group.select("cluster", "node") for group in grouped.collect().partition_by("group")]
 
 
-def draw(rows: pl.LazyFrame, panels: Sequence[Panel], peers: pl.LazyFrame | None = None) -> Figure | None:
-    """The panels that have a reading among the rows, each with its first beside the peers'. None if none."""
+def draw(
+    rows: pl.LazyFrame,
+    panels: Sequence[Panel],
+    peers: pl.LazyFrame | None = None,
+    telling: Container[str] = (),
+) -> Figure | None:
+    """The panels that have a reading among the rows. None if none.
+
+    One reading of each is set beside the peers': its first that is `telling`, or else its first.
+    """
     first, last, gpus = (
         rows.select(first=pl.col("ts").min(), last=pl.col("ts").max(), gpus=gpu_count()).collect().row(0)
     )
@@ -98,7 +111,8 @@ def draw(rows: pl.LazyFrame, panels: Sequence[Panel], peers: pl.LazyFrame | None
         return None
     step_s = max(1, ceil((last - first).total_seconds() / MOST_POINTS))
     buckets = _buckets(rows, columns_of(panels), step_s)
-    leads = (next((c for c in panel.readings if buckets[f"{c}.mean"].count()), None) for panel in panels)
+    known = ([c for c in panel.readings if buckets[f"{c}.mean"].count()] for panel in panels)
+    leads = (max(columns, key=lambda column: column in telling, default=None) for columns in known)
     measured = [(panel, lead) for panel, lead in zip(panels, leads, strict=True) if lead]
     if not measured:
         return None

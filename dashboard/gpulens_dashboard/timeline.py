@@ -1,7 +1,8 @@
 """What the pages of an incident, a node and a job draw alike."""
 
-from collections.abc import Iterator
-from datetime import tzinfo
+from collections.abc import Iterator, Mapping
+from datetime import datetime, tzinfo
+from typing import NamedTuple
 
 import polars as pl
 import streamlit as st
@@ -12,12 +13,15 @@ from gpulens_dashboard.charts import NO_CHARTS, caption, line_chart
 from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.heat import happenings_chart, heat_chart
 from gpulens_dashboard.history import History
-from gpulens_dashboard.listing import node_address
+from gpulens_dashboard.incident.handled import cards
+from gpulens_dashboard.listing import folded, node_address
+from gpulens_dashboard.peers import during
 from gpulens_dashboard.series import Figure, draw
 from gpulens_dashboard.view import View
 
-_GUTTER_PX = 130
+_GUTTER_PX = 140
 _MOST_LISTED = 8
+_MOST_FOLDED = 50
 
 
 def figure_html(figure: Figure | None, zone: tzinfo, gutter_px: int = plot.GUTTER_PX) -> str:
@@ -27,58 +31,89 @@ def figure_html(figure: Figure | None, zone: tzinfo, gutter_px: int = plot.GUTTE
     return markup.aside(caption(figure, zone)) + "".join(charts)
 
 
+class Address(NamedTuple):
+    """Of a node's or a job's page."""
+
+    page: Mapping[str, str]  # the parameters that say whose it is
+    metric: str
+    last: datetime  # no later period has anything to show
+
+
 class Timeline:
-    """A node's or a job's GPUs side by side, then every layer. `page` is the parameters of its address.
+    """A node's or a job's GPUs side by side, then every layer.
 
     It is drawn as it is made, which can be before the browser is ready.
     """
 
     def __init__(
-        self, view: View, past: History, findings: pl.DataFrame, events: pl.DataFrame, **page: str
+        self, view: View, past: History, findings: pl.DataFrame, events: pl.DataFrame, address: Address
     ) -> None:
-        self._view, self._past, self._page = view, past, page
-        self._gpus = gpus = ranks.ranks(past.rows)
+        self._view, self._past, self._address = view, past, address
+        self._findings = during(findings, *past.span)
+        in_detail = during(findings, *past.part)
+        self._gpus = gpus = ranks.ranks(past.rows, in_detail)
         self._measures = [name for name in ranks.MEASURES if gpus[name].count() or past.hours[name].count()]
-        self._usual = ranks.most_telling(gpus, self._measures) if self._measures else None
+        self._column = address.metric
+        if self._measures and address.metric not in self._measures:
+            self._column = ranks.most_telling(gpus, self._measures, in_detail)
         figure = draw(past.rows.lazy(), past.panels)
         # The axis keeps the period's end, so that a silence up to now shows.
         self._figure = figure and figure._replace(span=(figure.span[0], max(figure.span[1], past.span[1])))
-        self._usual_pieces = list(self._side_by_side(self._usual))
-        self._layer_pieces = list(self._layers(findings, events))
+        self._pieces = [
+            *self._by_the_hour(),
+            self._steps(),
+            *self._in_detail(),
+            *self._layers(findings, events),
+        ]
 
     def show(self) -> None:
-        column = self._usual and self._chosen_measure(self._usual)
-        pieces = self._usual_pieces if column == self._usual else self._side_by_side(column)
-        for piece in (*pieces, *self._layer_pieces):
+        if self._measures:
+            with st.container(gap="xsmall"):
+                ui.html(markup.section("GPUs side by side"))
+                bound = ui.bound("metric", self._column)
+                st.radio("Measure", self._measures, 0, _title, horizontal=True, **bound)
+            if self._address.metric not in ("", self._column):
+                ui.html(markup.alarm(f"There is no {self._address.metric} to show here in this time."))
+        for piece in self._pieces:
             ui.html(piece)
 
-    def _chosen_measure(self, usual: str) -> str:
-        with st.container(gap="xsmall"):
-            ui.html(markup.section("GPUs side by side"))
-            return st.radio(
-                "Measure",
-                self._measures,
-                self._measures.index(usual),
-                lambda name: ranks.MEASURES[name].title,
-                f"measure-{self._page}",
-                horizontal=True,
-                label_visibility="collapsed",
-            )
+    def _by_the_hour(self) -> Iterator[str]:
+        hours, (since, until), column = self._past.hours, self._past.span, self._column
+        if hours.is_empty() or not (kept := [name for name in self._measures if hours[name].count()]):
+            return
+        gpus = ranks.ranks(hours, self._findings)
+        words = "The whole period, by the hour. This lags by up to three hours."
+        if column not in kept:
+            column = ranks.most_telling(gpus, kept, self._findings)
+            words += f" {_title(self._column)} has no hourly figures, so this map shows another measure."
+        cells = ranks.cells(hours, gpus, column, history.HOUR_S)
+        cells = cells.with_columns(end=pl.min_horizontal("end", history.hours_end(self._past)))
+        whole = (max(since, hours.select(pl.min("ts")).item()), until)
+        yield markup.aside(words)
+        yield _heat_map(self._view, cells, gpus, column, whole)
 
-    def _side_by_side(self, column: str | None) -> Iterator[str]:
-        view, past, gpus = self._view, self._past, self._gpus
-        rows, hours, (since, until) = past.rows, past.hours, past.span
-        if column and hours[column].count():
-            yield markup.aside("The whole period, by the hour. This lags by up to three hours.")
-            whole = (max(since, hours.select(pl.min("ts")).item()), until)
-            yield _heat_map(view, hours, ranks.ranks(hours), column, whole)
+    def _steps(self) -> str:
+        """Each moves the period's end by as much as can be shown in detail."""
+        past, (page, metric, last), (since, until) = self._past, self._address, self._past.span
+
+        def step(words: str, end: datetime | None) -> str:
+            return markup.link(words, self._view.link(**page, since=since, until=end, metric=metric))
+
+        parts = []
         if past.part != past.span:
-            earlier = view.link(**self._page, since=since, until=past.part[0])
-            words = f"In detail, the last {duration((until - past.part[0]).total_seconds())} of the period."
-            yield f"<p>{markup.text(words)} {markup.link('Earlier', earlier)}</p>"
-        if self._figure and column and rows[column].count():
+            length = duration((until - past.part[0]).total_seconds())
+            parts += [f"In detail, the last {length} of the period.", step("Earlier", past.part[0])]
+        if until < last:
+            later = until + past.most_in_detail
+            parts = parts or [markup.text(f"The period ends at {self._view.clock(until)}.")]
+            parts.append(step("Later", later if later < last else None))
+        return f"<p>{' &ensp;'.join(parts)}</p>" if parts else ""
+
+    def _in_detail(self) -> Iterator[str]:
+        view, rows, gpus, column = self._view, self._past.rows, self._gpus, self._column
+        if self._figure and self._measures and rows[column].count():
             span = self._figure.span
-            yield _heat_map(view, rows, gpus, column, span)
+            yield _heat_map(view, ranks.cells(rows, gpus, column), gpus, column, span)
             if gpus.height > 1:
                 yield _ranks_table(view, rows["cluster"][0], ranks.oddest_first(gpus, column), span)
 
@@ -93,11 +128,17 @@ class Timeline:
         yield figure_html(figure, zone, _GUTTER_PX)
 
 
-def _heat_map(view: View, rows: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span) -> str:
-    chart = heat_chart(ranks.cells(rows, gpus, column), ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
+def _title(column: str) -> str:
+    return ranks.MEASURES[column].title
+
+
+def _heat_map(view: View, cells: pl.DataFrame, gpus: pl.DataFrame, column: str, span: Span) -> str:
+    chart = heat_chart(cells, ranks.MEASURES[column], span, view.zone, _GUTTER_PX)
     words = f"A blank means no {'load, or no ' * (column == 'loaded_clock_mhz')}reading."
+    if gpus["named"].count():
+        words += f" {ranks.MARK} marks a GPU that a finding names."
     if gpus.height > ranks.MOST_ROWS:
-        words += f" Of {gpus.height:,} GPUs, the furthest from the median have rows, oddest first."
+        words += f" Of {gpus.height:,} GPUs, the oddest have rows."
     return chart + markup.aside(words)
 
 
@@ -112,26 +153,32 @@ def _ranks_table(view: View, cluster: str, gpus: pl.DataFrame, span: Span) -> st
     median = gpus.select(pl.col(list(headers)).median(), name=pl.lit(f"Median of {gpus.height:,}"))
     table = pl.concat([median, listed.with_columns(link=pl.Series(links, dtype=pl.String))], how="diagonal")
     shown = table.select(pl.col("name").alias("GPU"), "link", pl.col(list(headers)).round()).rename(headers)
-    words = (
-        "Means and peaks over this time. The GPUs furthest from the median in the chosen measure come first."
-    )
+    first = "GPUs that findings name come first, then the" if gpus["named"].count() else "First come the"
+    words = f"Means and peaks over this time. {first} oddest in the chosen measure."
     return markup.table(shown, {"GPU": "link"}) + markup.aside(words)
 
 
-def show_findings(view: View, findings: pl.DataFrame, none: str) -> None:
-    listed = findings.head(_MOST_LISTED).iter_rows(named=True)
-    cards = [markup.card(finding, view.finding_link(finding["id"]), view.zone) for finding in listed]
-    note = f"the worst {_MOST_LISTED} of {findings.height:,}" * (findings.height > _MOST_LISTED)
-    ui.html(markup.section("Findings", note), *cards or [markup.aside(none)])
+def show_findings(view: View, findings: pl.DataFrame, none: str, everything: str) -> None:
+    """`everything` is the address of a list that has them all."""
+    listed = cards(view, findings.head(_MOST_LISTED)) if findings.height else markup.aside(none)
+    many = findings.height > _MOST_LISTED
+    note = f"the worst {_MOST_LISTED} of {findings.height:,}" * many
+    more = markup.link("The rest, on Incidents", everything) * many
+    ui.html(markup.section("Findings", note), listed, more)
 
 
-def show_events(view: View, events: pl.DataFrame) -> None:
-    lines = (
+def show_events(view: View, events: pl.DataFrame, everything: str) -> None:
+    """`everything` is the address of the cluster's events."""
+    lines = [
         f"<div><b>{markup.text(kind)}</b> {markup.text(words)}"
         f"{markup.aside(f'{view.clock(ts)} · {node}')}</div>"
-        for ts, node, kind, words in events.head(_MOST_LISTED)
+        for ts, node, kind, words in events.head(_MOST_FOLDED)
         .select("ts", "node", "kind", history.event_words())
         .iter_rows()
+    ]
+    many = events.height > _MOST_LISTED
+    ui.html(
+        markup.section("Events", f"the newest {_MOST_FOLDED}" * (events.height > _MOST_FOLDED)),
+        folded(lines, _MOST_LISTED) or markup.aside("None in this time."),
+        markup.link("All the cluster's events, on Explore", everything) * many,
     )
-    note = f"the newest {_MOST_LISTED}" * (events.height > _MOST_LISTED)
-    ui.html(markup.section("Events", note), *lines if events.height else [markup.aside("None in this time.")])

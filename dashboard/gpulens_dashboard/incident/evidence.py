@@ -10,7 +10,7 @@ from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading
 from gpulens_dashboard import history
 from gpulens_dashboard.panels import across_layers, panels_of
-from gpulens_dashboard.peers import MOST_PEERS, Finding, onset
+from gpulens_dashboard.peers import MOST_PEERS, Finding, during, onset
 from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.series import Figure, context_span, finding_figure
 
@@ -30,8 +30,10 @@ def evidence(store: Store, finding: Finding, findings: pl.DataFrame, now: dateti
     since = max(since, finding["start"] - longest * 2 / 3)
     limit = since + longest
     cut_short = (finding["end"] or now) > limit
+    until = min(until or limit, limit)
+    findings = during(findings, since, until)
     with reading(store):
-        rows = history.between(store, "features", since, min(until or limit, limit))
+        rows = history.between(store, "features", since, until)
         shown = {**finding, "end": None} if cut_short else finding
         at_onset = history.on_time(store, *onset(finding))
         panels = across_layers(panels_of(finding))

@@ -9,12 +9,12 @@ import streamlit as st
 
 from gpulens_core import job_choice
 from gpulens_core.findings import counted
-from gpulens_core.job_profile import Run, name_of, profile, state_of, time_run_s
+from gpulens_core.job_profile import Run, main_finding, name_of, profile, state_of, time_run_s
 from gpulens_core.store.read import read
 from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, panels, timeline, ui
 from gpulens_dashboard.drawing import Span
-from gpulens_dashboard.listing import node_links, searched, show_some
+from gpulens_dashboard.listing import list_address, node_links, searched, show_some
 from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.view import View
 from gpulens_planner.advice.stored import advice_for_run
@@ -35,7 +35,7 @@ def read_ahead(view: View, query: Mapping[str, str]) -> None:
         view.once(_runs_listed)
     elif view.once(_runs_called, name).height:
         if _run(view, name)["start"] is not None:
-            view.once(_timeline, name)
+            view.once(_timeline, name, query.get("metric", ""))
         view.once(_advice, name)
 
 
@@ -76,7 +76,8 @@ def _list(view: View) -> None:
         st.radio("Order", list(_ORDERS), 0, _order_in_words, horizontal=True, **ui.bound("order", order))
     if column := _ORDERS[order]:
         runs = runs.sort(column, descending=True, nulls_last=True, maintain_order=True)
-    ui.html(markup.title("Jobs", f"{counted(runs.height, 'run')} in this period"))
+    lag = markup.aside("A running job's figures are up to about ten minutes old.")
+    ui.html(markup.title("Jobs", f"{counted(runs.height, 'run')} in this period"), lag)
     show_some(runs, lambda some: _table(view, some), "jobs-listed")
 
 
@@ -112,21 +113,36 @@ def _job(view: View, name: str) -> None:
         f"the latest of {matches:,} runs" if matches > 1 else None,
     ]
     ui.html(markup.title(name_of(run), " · ".join(filter(None, notes))))
+    if run["start"] is not None and _asked_span(view, run) is None:
+        ui.html(markup.alarm("It did not run in the chosen period, so this page shows its whole run."))
     main, side = st.columns([2.3, 1], gap="large")
     with main:
-        ui.html(_profile(view, run))
+        ui.html(_profile(view, run, view.once(_findings, name)))
         advice = st.container()
     if run["start"] is not None:
         with side:
-            timeline.show_findings(
-                view, job_choice.findings_of(run, view.findings), "None concerns this run."
-            )
-            timeline.show_events(view, view.once(_events, name))
-            ui.html(node_links(view, run["cluster"], run["nodes"] or [], run["start"], run["end"]))
+            _related(view, name)
         with main:
-            view.once(_timeline, name).show()
+            view.once(_timeline, name, st.query_params.get("metric", "")).show()
     with advice:  # last, since it reads every earlier run, and the browser can draw the charts meanwhile
         ui.html(view.once(_advice, name))
+
+
+def _related(view: View, name: str) -> None:
+    run = _run(view, name)
+    cluster, (since, until) = run["cluster"], _span(view, run)
+    incidents = list_address(
+        view, "incident", cluster, search=run["job"], since=run["start"], until=run["end"]
+    )
+    timeline.show_findings(view, view.once(_findings, name), "None concerns this run.", incidents)
+    end = until if until < view.present else None
+    events = list_address(view, "explore", cluster, table="events", since=since, until=end)
+    timeline.show_events(view, view.once(_events, name), events)
+    ui.html(node_links(view, cluster, run["nodes"] or [], run["start"], run["end"]))
+
+
+def _findings(view: View, name: str) -> pl.DataFrame:
+    return job_choice.findings_of(_run(view, name), view.findings)
 
 
 def _events(view: View, name: str) -> pl.DataFrame:
@@ -134,32 +150,40 @@ def _events(view: View, name: str) -> pl.DataFrame:
     return history.events_of(view.store, _its_events(run), _span(view, run))
 
 
-def _timeline(view: View, name: str) -> timeline.Timeline:
+def _timeline(view: View, name: str, metric: str) -> timeline.Timeline:
     run = _run(view, name)
     rows = (pl.col("cluster") == run["cluster"]) & (pl.col("run_id") == run["run_id"])
     past = history.history_of(view.store, rows, run["gpus"] or 1, _span(view, run), panels.JOB)
-    findings = job_choice.findings_of(run, view.findings)
-    return timeline.Timeline(view, past, findings, view.once(_events, name), page="job", job=run["id"])
+    address = timeline.Address({"page": "job", "job": run["id"]}, metric, _life(run, view.present)[1])
+    return timeline.Timeline(view, past, view.once(_findings, name), view.once(_events, name), address)
 
 
-def _profile(view: View, run: Run) -> str:
-    """What held it back and what that cost come first."""
-    lines = profile(run, view.clock)
-    verdict = "".join(
-        f'<p class="gl-summary"><b>{label}.</b> {markup.text(lines.pop(label))}</p>'
-        for label in ("Bottleneck", "Lost")
-        if label in lines
-    )
+def _profile(view: View, run: Run, findings: pl.DataFrame) -> str:
+    """Its main finding comes first, or else its bottleneck, and then what it lost."""
+    main = main_finding(run, findings.iter_rows(named=True))
+    lines = profile(run, view.clock, main)
+    first = ("Main finding", "Next step", "Lost") if main else ("Bottleneck", "Lost")
+    verdict = "".join(_headline(label, lines.pop(label)) for label in first if label in lines)
     return f'{_STYLE}<div class="gl-verdict gl-profile">{verdict}{markup.definitions(lines.items())}</div>'
+
+
+def _headline(label: str, words: str) -> str:
+    shown = markup.prose if label == "Next step" else markup.text
+    return f'<p class="gl-summary"><b>{label}.</b> {shown(words)}</p>'
 
 
 def _span(view: View, run: Run) -> Span:
     """The whole run, unless the address asks for a part of it."""
+    return _asked_span(view, run) or _life(run, view.present)
+
+
+def _asked_span(view: View, run: Run) -> Span | None:
+    """None if it did not run in the period."""
     life = _life(run, view.present)
     if not (view.filters.since or view.filters.until):
         return life
     since, until = max(life[0], view.span[0]), min(life[1], view.span[1])
-    return (since, until) if since < until else life
+    return (since, until) if since < until else None
 
 
 def _life(run: Run, now: datetime) -> Span:

@@ -30,10 +30,17 @@ def summed_up(rows: pl.LazyFrame) -> pl.DataFrame:
 
 
 def with_findings(nodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
-    """Adds how many findings name each, and the worst. Those come first, even if they have gone silent."""
+    """Adds how many `open` and `ended` findings name each, and the worst.
+
+    Nodes with findings come first, even if they have gone silent.
+    """
     named = findings.with_row_index("rank").with_columns(node=_nodes_of()).explode("node").drop_nulls("node")
     counts = named.group_by(NODE).agg(
-        pl.min("rank"), findings=pl.len(), worst=pl.first("kind"), finding=pl.first("id")
+        pl.min("rank"),
+        open=pl.col("end").null_count(),
+        ended=pl.count("end"),
+        worst=pl.first("kind"),
+        finding=pl.first("id"),
     )
     return nodes.join(counts, on=NODE, how="full", coalesce=True).sort("rank", *NODE, nulls_last=True)
 

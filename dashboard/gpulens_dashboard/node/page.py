@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -11,10 +12,10 @@ from gpulens_core import job_choice
 from gpulens_core.findings import counted
 from gpulens_dashboard import history, markup, panels, ui
 from gpulens_dashboard.filters import Filters
-from gpulens_dashboard.listing import run_links, searched, show_some
+from gpulens_dashboard.listing import list_address, run_links, searched, show_some
 from gpulens_dashboard.node import nodes
 from gpulens_dashboard.queries import runs_since
-from gpulens_dashboard.timeline import Timeline, show_events, show_findings
+from gpulens_dashboard.timeline import Address, Timeline, show_events, show_findings
 from gpulens_dashboard.view import View
 
 
@@ -33,7 +34,7 @@ class _Known(NamedTuple):
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
     name, cluster = _asked(view, query)
     if name:
-        view.once(_known, name, cluster)
+        view.once(_known, name, cluster, query.get("metric", ""))
     else:
         view.once(_heard)
 
@@ -42,7 +43,7 @@ def _asked(view: View, query: Mapping[str, str]) -> tuple[str, str | None]:
     return query.get("node", "").strip(), query.get("node_cluster") or view.filters.cluster
 
 
-def _known(view: View, name: str, cluster: str | None) -> _Known:
+def _known(view: View, name: str, cluster: str | None, metric: str) -> _Known:
     in_cluster = Filters(cluster=cluster).in_cluster()
     here = in_cluster & (pl.col("node") == name)
     on_it = pl.col("nodes").list.contains(name)
@@ -52,7 +53,8 @@ def _known(view: View, name: str, cluster: str | None) -> _Known:
     clusters = {each for rows in (past.rows, past.hours, findings) for each in rows["cluster"].unique()}
     scheduling = nodes.scheduling(view.store, view.span, here)
     events = history.events_of(view.store, here, view.span)
-    drawn = Timeline(view, past, findings, events, page="node", node=name, node_cluster=cluster or "")
+    address = Address({"page": "node", "node": name, "node_cluster": cluster or ""}, metric, view.present)
+    drawn = Timeline(view, past, findings, events, address)
     facts = _facts(view, past.rows, scheduling)
     return _Known(sorted(clusters), scheduling, facts, runs, findings, events, drawn)
 
@@ -62,7 +64,7 @@ def show(view: View) -> None:
     if not name:
         _list(view)
         return
-    known = view.once(_known, name, cluster)
+    known = view.once(_known, name, cluster, st.query_params.get("metric", ""))
     if len(known.clusters) > 1:
         links = ", ".join(markup.link(each, view.node_link(each, name)) for each in known.clusters)
         ui.html(markup.alarm(f"Several clusters have a node called {name}. Choose one."), links)
@@ -74,9 +76,12 @@ def show(view: View) -> None:
     ui.html(markup.title(name, known.facts))
     main, side = st.columns([2.3, 1], gap="large")
     with side:
-        show_findings(view, known.findings, "None in this period.")
-        ui.html(run_links(view, "Jobs", job_choice.newest_first(known.runs), "None in this period."))
-        show_events(view, known.events)
+        # Those pages have other periods by default.
+        listed = partial(list_address, view, cluster=cluster, since=view.since, until=view.filters.until)
+        none, runs = "None in this period.", job_choice.newest_first(known.runs)
+        show_findings(view, known.findings, none, listed("incident", search=name))
+        ui.html(run_links(view, "Jobs", runs, none, listed("job", search=name)))
+        show_events(view, known.events, listed("explore", table="events"))
     with main:
         known.timeline.show()
 
@@ -103,7 +108,7 @@ def _list(view: View) -> None:
     findings = view.findings.filter(view.overlaps_period(), view.filters.in_cluster())
     known = nodes.with_findings(heard, findings)
     found = searched(known, ("node", "cluster", "gpu_model", "worst"), "Node, GPU model or kind of finding")
-    words = f"Those with findings come first. The figures cover the time since {view.clock(since)}."
+    words = f"Those with open findings come first. The figures cover the time since {view.clock(since)}."
     ui.html(markup.title("Nodes", counted(found.height, "node")), markup.aside(words))
     show_some(found, lambda some: _table(view, some), "nodes-listed")
 
@@ -118,8 +123,9 @@ def _table(view: View, known: pl.DataFrame) -> str:
         pl.col("utilization_pct").round().alias("GPU busy, %"),
         pl.col("temperature_max_c").round().alias("Hottest GPU, °C"),
         pl.col("host_cpu_busy_pct").round().alias("CPU busy, %"),
-        pl.col("findings").alias("Findings"),
-        pl.col("worst").alias("Worst"),
+        pl.col("open").replace(0, None).alias("Open findings"),
+        pl.col("ended").replace(0, None).alias("Ended"),
+        pl.when(pl.col("open") > 0).then("worst").otherwise(pl.col("worst") + " (ended)").alias("Worst"),
         pl.col("ts").alias("Last heard"),
         node_link=pl.Series([view.node_link(*node) for node in known.select(nodes.NODE).iter_rows()]),
         finding_link=pl.Series([each and view.finding_link(each) for each in known["finding"]]),
