@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import PurePath
 
 import polars as pl
 
 from gpulens_core.findings import counted, zoned_clock
 from gpulens_core.store.damage import whole
+from gpulens_core.store.frames import scan_columns
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import day_of, files_between, reading, scan_columns, scan_files
+from gpulens_core.store.read import day_of, reading
 from gpulens_core.store.space import stored_s
 from gpulens_core.text import duration
 
@@ -66,20 +67,38 @@ def freshness(store: Store, now: datetime) -> Freshness:
         limit = now + LATELY
         newest_first = sorted(written, key=written.__getitem__, reverse=True)
         last_written = next(filter(None, (whole([file]) for file in newest_first)), [])
-        at_least = _newest(last_written, limit)
+        at_least = _Windows(last_written).newest(limit)
         # A day has thousands of files, but none holds rows from after it was written, by the nodes' clocks.
         until_s = min(at_least.timestamp(), written[last_written[0]]) if at_least else 0
         cutoff = until_s - LATELY.total_seconds()
         files = whole(file for file, moment in written.items() if moment >= cutoff or file in last_written)
-        newest = _newest(files, limit) or _newest(files, datetime.max.replace(tzinfo=UTC))
+        windows = _Windows(files)
+        newest = windows.newest(limit) or windows.newest(datetime.max.replace(tzinfo=UTC))
         if newest is None:
             return Freshness(None, pl.DataFrame, now)
-        return Freshness(newest, partial(_heard, store, files, newest), now)
+        return Freshness(newest, partial(_heard, store, windows, newest), now)
 
 
-def _heard(store: Store, files: list[PurePath], newest: datetime) -> pl.DataFrame:
+class _Windows:
+    """The rows of some files of `features`, by day. Only the days asked for are opened, and only once."""
+
+    def __init__(self, files: list[PurePath]) -> None:
+        self._files = files
+        self._days = sorted({day_of(file) or date.min for file in files}, reverse=True)
+        self.of_day = cache(self._of_day)
+
+    def _of_day(self, day: date) -> list[pl.LazyFrame]:
+        files = [file for file in self._files if day_of(file) in (day, None)]
+        return list(scan_columns(files, "features", _COLUMNS))
+
+    def newest(self, limit: datetime) -> datetime | None:
+        by_day = (pl.concat(self.of_day(day)).filter(pl.col("ts") <= limit) for day in self._days)
+        return next(filter(None, (rows.select(pl.max("ts")).collect().item() for rows in by_day)), None)
+
+
+def _heard(store: Store, windows: _Windows, newest: datetime) -> pl.DataFrame:
     with reading(store):
-        lately = scan_columns(files_between(files, newest - LATELY, newest), "features", _COLUMNS)
+        lately = (each for day in {(newest - LATELY).date(), newest.date()} for each in windows.of_day(day))
         return _nodes(pl.concat(_recent(each, newest) for each in lately))
 
 
@@ -87,18 +106,6 @@ def gpu_count() -> pl.Expr:
     """The distinct GPUs among rows of `features`, where a node with no GPU has rows too."""
     is_gpu = pl.col("gpu").is_not_null() | pl.col("gpu_uuid").is_not_null()
     return pl.struct("cluster", "node", "gpu", "gpu_uuid").filter(is_gpu).n_unique()
-
-
-def _newest(files: list[PurePath], limit: datetime) -> datetime | None:
-    days = [day_of(file) for file in files]
-    for day in sorted({day or date.min for day in days}, reverse=True):
-        rows = scan_files(
-            [file for file, own in zip(files, days, strict=True) if own in (day, None)], "features"
-        )
-        newest: datetime | None = rows.filter(pl.col("ts") <= limit).select(pl.max("ts")).collect().item()
-        if newest:
-            return newest
-    return None
 
 
 def _recent(rows: pl.LazyFrame, newest: datetime) -> pl.LazyFrame:

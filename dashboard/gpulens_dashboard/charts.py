@@ -30,7 +30,7 @@ def caption(figure: Figure, zone: tzinfo = UTC) -> str:
     if figure.gpus > 1:
         parts.append(f"Lines are the mean of {figure.gpus:,} GPUs; bands run from the lowest to the highest.")
     elif any((chart.points["high"] > chart.points["low"]).any() for chart in figure.charts):
-        parts.append("Bands run from the lowest window to the highest.")
+        parts.append("Lines are means; bands show the lowest and highest readings around them.")
     if figure.peers:
         parts.append(f"Peers, in grey, are {figure.peers}.")
     return " ".join(parts)

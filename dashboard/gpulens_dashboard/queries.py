@@ -11,7 +11,8 @@ from gpulens_core.freshness import LATELY
 from gpulens_core.store.damage import whole
 from gpulens_core.store.layout import Store
 from gpulens_core.store.names import TableFile, is_merged
-from gpulens_core.store.read import files_between, latest, newest_revisions, reading, scan_files
+from gpulens_core.store.read import files_between, reading, scan_files
+from gpulens_core.store.revisions import latest, newest_revisions
 from gpulens_core.store.space import stored_s
 
 

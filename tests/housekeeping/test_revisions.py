@@ -5,9 +5,10 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from gpulens_core.store import read as reading
+from gpulens_core.store import revisions as reading
 from gpulens_core.store.commit_rows import rows_of_commits
-from gpulens_core.store.read import SUPERSEDED_KEY, read, scan
+from gpulens_core.store.read import read, scan
+from gpulens_core.store.revisions import SUPERSEDED_KEY
 from gpulens_core.store.sql import IS_LATEST
 from gpulens_pipeline.housekeeping import merging
 from support.results import at, finding, table
@@ -42,7 +43,6 @@ def test_every_reader_has_the_latest_revisions_and_alerts_each_commit_however_th
 ):
     chance = random.Random(seed)
     monkeypatch.setattr(merging, "_ROW_GROUP_BYTES", chance.choice([1, 2**20]))
-    monkeypatch.setattr(reading, "_TINY_FILES_AT_ONCE", 2)
     commits = {lane: [] for lane in LANES}
     # An import chooses its own revisions, and a job's start may move it to another day's folder.
     revisions = iter(chance.sample(range(1, 1000), 100))
@@ -63,10 +63,11 @@ def test_every_reader_has_the_latest_revisions_and_alerts_each_commit_however_th
 
     written = pl.concat([rows for own in commits.values() for rows in own])
     latest = written.filter(pl.col("revision") == pl.max("revision").over("id"))
-    sizes = sorted(file.stat().st_size for file in store.files("findings"))
-    for tiny_bytes in (0, sizes[len(sizes) // 2], 2**30):
-        monkeypatch.setattr(reading, "TINY_BYTES", tiny_bytes)
-        for wanted in (True, pl.col("end").is_null(), pl.col("id") == "a", False):
+    size = sum(file.stat().st_size for file in store.files("findings"))
+    for read_whole in (0, size // 2, size):
+        monkeypatch.setattr(reading, "_READ_WHOLE_BYTES", read_whole)
+        assert keys(read(store, "findings")) == keys(latest)
+        for wanted in (pl.col("end").is_null(), pl.col("end").is_not_null(), pl.col("id") == "a"):
             assert keys(read(store, "findings", wanted)) == keys(latest.filter(wanted))
     assert keys(scan(store, "findings").collect()) == keys(latest)
     glob = f"'{store.root}/findings/**/*.parquet'"

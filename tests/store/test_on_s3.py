@@ -25,6 +25,7 @@ from support import workers
 from support.alerting import Inbox, Process, live, publish, settings_of
 from support.file_transport import FileTransport
 from support.object_store import KEY_ID, SECRET
+from support.results import finding, table
 from support.tidying import DAY, HOUR, NOW, events, tidy
 from support.toy_stages import expected, numbers, toy_roles
 
@@ -128,6 +129,16 @@ def test_files_outlast_their_listing_by_the_grace_period_and_then_expire(store, 
     assert (len(store.files("events")), exact(store), globbed(store)) == (1, [1, 2, 3], [1, 2, 3])
     tidy(store, at=LATER + DAY, keep={"events": 5})
     assert exact(store) == globbed(store) == []
+
+
+def test_merged_revisions_are_read_from_the_latest_on(store, monkeypatch):
+    monkeypatch.setattr(tidying, "TABLES", ("findings",))
+    for revision in (1, 2):
+        draft = Draft(Lane(store.root, "summaries-a-0"), revision)
+        add_tables(draft, {"findings": table("findings", [finding("a", revision=revision)])})
+        draft.commit(1)
+    assert tidy(store, at=LATER).tables["findings"].merged_files == 2
+    assert read(store, "findings")["revision"].to_list() == [2]
 
 
 @pytest.mark.parametrize("harm", [lambda _: b"", lambda data: data[:-9], lambda data: bytes(99) + data[-8:]])

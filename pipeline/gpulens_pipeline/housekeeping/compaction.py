@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpulens_core.store import disk
+from gpulens_core.store.frames import TINY_BYTES
 from gpulens_core.store.names import TableFile
-from gpulens_core.store.read import TINY_BYTES
 from gpulens_core.store.space import stored_s
 
 SMALL_BYTES = 32 * 2**20

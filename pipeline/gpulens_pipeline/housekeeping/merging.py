@@ -12,13 +12,12 @@ from gpulens_core.store import disk
 from gpulens_core.store.commit_rows import COMMIT, batches
 from gpulens_core.store.footers import COMMITS_KEY, Damaged, parquet
 from gpulens_core.store.names import is_merged
-from gpulens_core.store.read import SUPERSEDED_KEY
+from gpulens_core.store.revisions import REVISION, SUPERSEDED_KEY
 
 _ROW_GROUP_BYTES = 32 * 2**20  # in memory
 _LOOSE_BATCHES = 64  # each costs far more than its few rows until it is joined to the others
 _ZSTD_LEVEL, _QUICK_ZSTD_LEVEL = 6, 1
 _LARGE_COMMIT_BYTES = 2**20
-_REVISION = pl.col("revision").fill_null(0)
 
 
 def write_merged(files: Sequence[PurePath], target: PurePath) -> int:
@@ -38,14 +37,14 @@ def write_revisions(files: Sequence[PurePath], target: PurePath, without_ids: pl
             known = _keys(group).join(newest, "id", "left", nulls_equal=True, maintain_order="left")
             yield group.filter(known.select(wanted).to_series().to_arrow())
 
-    return _write(files, target, rows(_REVISION < pl.col("newest")), rows(_REVISION == pl.col("newest")))
+    return _write(files, target, rows(pl.col("newest") > REVISION), rows(pl.col("newest") == REVISION))
 
 
 def _newest(files: Sequence[PurePath]) -> pl.DataFrame:
     """Each id's `newest` revision."""
     found = pl.DataFrame(schema={"id": pl.String, "newest": pl.Int64})
     for group in gathered(_rows(files, ("id", "revision")), _ROW_GROUP_BYTES):
-        found = pl.concat([found, _keys(group).select("id", newest=_REVISION)]).group_by("id").max()
+        found = pl.concat([found, _keys(group).select("id", newest=REVISION)]).group_by("id").max()
     return found
 
 
