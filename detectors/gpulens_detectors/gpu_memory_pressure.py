@@ -28,11 +28,7 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         evidence=figures(
             "last", "memory_used_pct", "memory_used_bytes", "memory_growth_bytes_per_s", "memory_exhaustion_s"
         )
-        | {
-            "growing_s": Figure(
-                pl.when(pl.col("ramp_left_s") >= 0).then("ramp_s").otherwise("climb_s"), "last"
-            )
-        },
+        | {"growing_s": Figure(_growing_s(), "last")},
         explain=_explain_growth,
         shared=pl.col("run_id"),
     )
@@ -57,6 +53,14 @@ def rules(settings: DetectorSettings) -> list[Rule]:
         shared=pl.col("late_run_id"),
     )
     return [growing, hit]
+
+
+def _growing_s() -> pl.Expr:
+    """For how long it has grown at about its present rate. A pause ends a ramp, but not its climb."""
+    climb_s, ramp_s = pl.col("climb_s"), pl.col("ramp_s")
+    alike = (pl.col("climb_bytes") / climb_s / pl.col("memory_growth_bytes_per_s")).is_between(0.75, 1.25)
+    of_ramp = pl.when(alike).then(pl.max_horizontal(ramp_s, climb_s)).otherwise(ramp_s)
+    return pl.when(pl.col("ramp_left_s") >= 0).then(of_ramp).otherwise(climb_s)
 
 
 def _has_grown(name: str, share: float) -> pl.Expr:

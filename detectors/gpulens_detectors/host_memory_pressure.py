@@ -147,7 +147,6 @@ def _explain_kill(evidence: Evidence) -> tuple[str, str]:
     victims = "a process" if evidence["count"] == 1 else f"{evidence['count']} processes"
     return (
         f"the kernel killed {victims}" + phrase(" in cgroup {cgroup}", evidence),
-        "See whether the job survived. Give it more memory or fewer loader workers; if it had no "
-        "limit of its "
-        "own, find what filled the node.",
+        "Give the job more memory or fewer loader workers; if it had no limit of its own, find what filled "
+        "the node. If it is still running, check that it still makes progress.",
     )

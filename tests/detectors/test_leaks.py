@@ -111,3 +111,14 @@ def test_a_host_leak_says_how_long_is_left():
     (finding,) = findings(**cgroup(ONSET_S + 600, leak(1500), 10))
     assert finding["evidence"]["memory_exhaustion_s"] == pytest.approx(900, rel=0.03)
     assert "grown by 2.0 GiB a minute" in finding["summary"]
+
+
+def test_a_leak_that_paused_for_a_checkpoint_still_tells_all_of_its_time_but_one_that_sped_up_does_not():
+    def growing_s(clock):
+        (finding,) = findings(**gpu(ONSET_S + 1800, leak(2400, clock=clock), 10))
+        return finding["evidence"]["growing_s"]
+
+    paused = t - (t - ONSET_S - 1300).clip(0, 200)
+    sped_up = ONSET_S + (t - ONSET_S) / 10 + 2 * (t - ONSET_S - 1500).clip(0)
+    assert growing_s(paused) == pytest.approx(1800, abs=60)
+    assert growing_s(sped_up) == pytest.approx(300, abs=60)
