@@ -1,6 +1,7 @@
 """Both stages over recorded data, with no transport between them."""
 
 from collections.abc import Iterable
+from itertools import count, zip_longest
 
 import msgspec
 import polars as pl
@@ -14,6 +15,7 @@ from gpulens_pipeline.engine import Engine
 from gpulens_pipeline.event_time import closed_until
 from gpulens_pipeline.gangs import CLOCKS, Gangs
 from gpulens_pipeline.learning.timetable import Timetable
+from gpulens_pipeline.ledger import news
 from gpulens_pipeline.packed_rows import encode_rows
 from gpulens_pipeline.stage import Frames, Stamp
 from gpulens_pipeline.summary import Summary
@@ -73,10 +75,14 @@ class Diagnosis:
         tables = self._step(Batch(pl.DataFrame(ends, schema=CLOCK_SCHEMA, orient="row"), {}), final=True)
         cluster = ClusterStage(self._settings)
         verdicts = [self._at_end(verdict) for verdict in self._verdicts.values()]
-        on_gpus, on_hosts = (encode_rows(pl.concat(parts)) for parts in (self._usage, self._hosts))
-        cluster.take(Summary("import", 0, 0, verdicts, on_gpus=on_gpus, on_hosts=on_hosts), 0)
+        cluster.take(Summary("import", 0, 0, verdicts), 0)
+        numbers = count(1)
+        pieces = (pl.concat(parts).iter_slices(news.MAX_USAGE_ROWS) for parts in (self._usage, self._hosts))
+        for on_gpus, on_hosts in zip_longest(*(map(encode_rows, each) for each in pieces), fillvalue=b""):
+            cluster.take(Summary("import", next(numbers), 0, [], on_gpus=on_gpus, on_hosts=on_hosts), 0)
         # No more of any job will come.
-        cluster.take(Summary("import", 1, round(self._settings.pipeline.job_end_s * 1e6) + 1, [], []), 0)
+        end_us = round(self._settings.pipeline.job_end_s * 1e6) + 1
+        cluster.take(Summary("import", next(numbers), end_us, [], []), 0)
         cluster.settle(0)
         found = cluster.drain(Stamp("import", 0, revision)).tables
         return tables | {

@@ -112,7 +112,7 @@ class Partition:
     def gather(self, records: Sequence[Record], now: float) -> None:
         metrics.count_read(self._role.topic, records, max(self.offset, self.committed))
         self._cursor.add(records)
-        self._gathered_events |= any(wire.has_events(record.value) for record in records)
+        self._gathered_events = self._gathered_events or any(wire.has_events(each.value) for each in records)
         self.cadence.gathered(sum(len(record.value) for record in records), now)
 
     def step_due(self, now: float, partitions: int) -> bool:

@@ -13,7 +13,7 @@ from gpulens_pipeline.stage import Frames
 from gpulens_pipeline.summary import Summary
 from gpulens_pipeline.usage import HOST_USAGE, USAGE
 
-_MAX_ROWS = 4_000_000  # of usage, in one summary
+MAX_USAGE_ROWS = 4_000_000  # in one summary
 _GONE = pl.Schema({"run_id": pl.String(), "last_us": pl.Int64()})
 _CHARGES = pl.Schema({"cluster": pl.String(), "run_id": pl.String(), **CHARGE, "at_once": pl.Boolean()})
 
@@ -51,7 +51,7 @@ class News:
             ("hosts", summary.on_hosts, HOST_USAGE),
         ):
             if data:
-                self._add(name, decode_rows(data, schema, _MAX_ROWS), now_us)
+                self._add(name, decode_rows(data, schema, MAX_USAGE_ROWS), now_us)
 
     def _add(self, name: str, rows: pl.DataFrame, now_us: int) -> None:
         if rows.height:

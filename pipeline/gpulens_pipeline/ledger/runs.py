@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from gpulens_core.job_rows import job_id
 from gpulens_pipeline.usage import HOST_TOTALS, TOTALS
 
 SOURCES = ("listed", "local")  # the pollers' last word, and the agents'
@@ -37,7 +38,7 @@ AT_FIRST = {"gone_us": 0, "quiet": False, "unwritten": False, "written_s": 0, "w
 
 _REWRITE_AFTER_US = 600_000_000
 
-ID = pl.concat_str("cluster", "run_id", separator="/")  # as `job_id` gives it
+ID = pl.format(job_id("{}", "{}"), "cluster", "run_id")
 ON_GPUS = pl.col("gpu_time_s").is_not_null()
 IS_LISTED = pl.col("listed_ts").is_not_null()
 HAS_WORD = IS_LISTED | pl.col("local_ts").is_not_null()
