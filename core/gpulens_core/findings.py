@@ -30,7 +30,13 @@ KINDS = (
     "misplacement",
 )
 SEVERITIES = ("info", "warning", "critical")
+# A lost GPU or a job about to die has no price yet, and must not sink below all that have one.
+URGENT = pl.col("lost_gpu_seconds").is_null() & (pl.col("severity") == "critical")
 _MOST_NAMED = 4
+_COST = "_gpu_seconds"
+_ACRONYMS = {
+    word.lower(): word for word in ("GPU", "GPUs", "CPU", "CPUs", "SM", "ECC", "PCI", "PCIe", "NUMA")
+}
 
 
 def runbook_of(kind: str) -> str:
@@ -129,6 +135,13 @@ def figures(finding: Mapping[str, Any]) -> dict[str, str]:
     return {name: _figure(name, value) for name, value in evidence_of(finding).items()}
 
 
+def label_of(name: str) -> str:
+    """A figure's name in words, less the unit that its value shows."""
+    if unit := unit_of(name):
+        name = name.rsplit("_", {"bytes/s": 3, "1/s": 2}.get(unit, 1))[0]
+    return " ".join(_ACRONYMS.get(word, word) for word in name.removesuffix(_COST).split("_"))
+
+
 def _figure(name: str, value: object) -> str:
     if value is None:
         return "unknown"
@@ -137,7 +150,7 @@ def _figure(name: str, value: object) -> str:
     if isinstance(value, list):
         return ", ".join(_figure(name, each) for each in value) or "none"
     if isinstance(value, int | float):
-        return quantity(value, unit_of(name))
+        return cost(value) if name.endswith(_COST) else quantity(value, unit_of(name))
     return str(value)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpulens_core.findings import counted, quantity
+from gpulens_core.findings import counted, label_of, quantity
 from gpulens_core.metrics.model import unit_of
 
 _SAVINGS = {
@@ -16,7 +16,9 @@ _SAVINGS = {
 
 
 def grounds(advice: Mapping[str, Any]) -> dict[str, str]:
-    figures = [f"{name} {quantity(value, unit_of(name))}" for name, value in advice["evidence"].items()]
+    figures = [
+        f"{label_of(name)} {quantity(value, unit_of(name))}" for name, value in advice["evidence"].items()
+    ]
     saved = [f"{quantity(value, '')} {_SAVINGS[name]}" for name, value in advice["saving"].items()]
     stake = "Cost" if advice["kind"] == "slower_run" else "Saving"
     return {
