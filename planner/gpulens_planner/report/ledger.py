@@ -10,13 +10,14 @@ from gpulens_planner.report.sampled import RUN
 from gpulens_planner.slices import card_share
 
 # These show as time with no kernel running. Under the other kinds a GPU looks busy, and gets less done.
-_WAITING_KINDS = (
+WAITING_KINDS = (
     "idle_allocation",
     "gpu_starvation",
     "io_contention",
     "cpu_contention",
     "host_memory_pressure",
 )
+_LONGEST_EVEN_S, _LONGEST_GAP_S = 3600, 60
 _START, _END, _STOP = pl.col("start"), pl.col("end"), pl.col("stop")
 
 
@@ -37,15 +38,24 @@ def _once(runs: pl.DataFrame) -> pl.DataFrame:
     return best_first.filter(~imported | pl.struct("run_id", "user").is_first_distinct())
 
 
-def crossing(runs: pl.DataFrame, period: Period) -> pl.DataFrame:
-    """The runs whose own totals will not do: they cross an edge of the period, or are still growing."""
-    return runs.filter(_crosses(period), pl.col("gpu_time_s") > 0)
+def to_sample(runs: pl.DataFrame, period: Period, *, for_trend: bool) -> pl.DataFrame:
+    """The runs whose own totals will not do. One `crosses` an edge of the period, or is still growing.
+
+    A trend also needs those that are too long, or have too much of a gap, to be spread evenly.
+    """
+    run_s = seconds_between(_START, _STOP)
+    uneven = (run_s > _LONGEST_EVEN_S) | (run_s - pl.col("gpu_time_s") / pl.col("gpus") > _LONGEST_GAP_S)
+    wanted = _touches(period) & (_crosses(period) | uneven) if for_trend else _crosses(period)
+    return runs.filter(wanted, pl.col("gpu_time_s") > 0).with_columns(crosses=_crosses(period))
+
+
+def _touches(period: Period) -> pl.Expr:
+    return (pl.col("start") < period.until) & (pl.col("end") > period.since).fill_null(True)
 
 
 def _crosses(period: Period) -> pl.Expr:
     start, end = _START, _END
-    touches = (start < period.until) & (end > period.since).fill_null(True)
-    return touches & ((start < period.since) | (end > period.until).fill_null(True))
+    return _touches(period) & ((start < period.since) | (end > period.until).fill_null(True))
 
 
 def ledger(
@@ -140,7 +150,7 @@ def balanced(entries: pl.DataFrame, lost: pl.DataFrame) -> pl.DataFrame:
     """With `used_s`, `lost_s`, `idle_s` and `unmeasured_s`, which add up to `allocated_s`."""
     lost_s, measured_s = pl.col("lost_s"), pl.col("measured_s")
     by_run = lost.group_by("id").agg(
-        lost_s.sum(), in_vain_s=lost_s.filter(~pl.col("kind").is_in(_WAITING_KINDS)).sum()
+        lost_s.sum(), in_vain_s=lost_s.filter(~pl.col("kind").is_in(WAITING_KINDS)).sum()
     )
     used_s = pl.min_horizontal(pl.col("busy_s") - pl.col("in_vain_s"), measured_s - lost_s).clip(
         lower_bound=0

@@ -13,6 +13,7 @@ from gpulens_core.store.read import day_of, files_between, read, reading, scan_f
 from gpulens_planner.report import ledger, sampled, sources, stranded
 from gpulens_planner.report.period import DAY, Period, whole_day
 from gpulens_planner.report.totals import Accounts
+from gpulens_planner.report.trend import grain_of
 
 
 class Report(NamedTuple):
@@ -22,29 +23,38 @@ class Report(NamedTuple):
 
 
 def read_report(
-    store: Store, period: Period, jobs: pl.DataFrame, findings: pl.DataFrame | None = None
+    store: Store,
+    period: Period,
+    jobs: pl.DataFrame,
+    findings: pl.DataFrame | None = None,
+    *,
+    for_trend: bool = False,
 ) -> Report:
     """For those rows of `jobs`, and their clusters. The findings are read unless they are given."""
     runs = ledger.gpu_runs(jobs)
-    accounts = read_accounts(store, period, runs, read(store, "findings") if findings is None else findings)
+    findings = read(store, "findings") if findings is None else findings
+    accounts = read_accounts(store, period, runs, findings, for_trend=for_trend)
     with reading(store):
         nodes = whole(files_between(store.files("nodes"), period.since - stranded.HOLDS_FOR, period.until))
         covered = _covered(period, runs, accounts.entries, nodes)
         return Report(covered, accounts, _fragmentation(nodes, runs, covered))
 
 
-def read_accounts(store: Store, period: Period, runs: pl.DataFrame, findings: pl.DataFrame) -> Accounts:
+def read_accounts(
+    store: Store, period: Period, runs: pl.DataFrame, findings: pl.DataFrame, *, for_trend: bool = False
+) -> Accounts:
     """`runs` are those of `ledger.gpu_runs`."""
+    wanted = ledger.to_sample(runs, period, for_trend=for_trend)
+    grain = grain_of(runs, period) if for_trend else None
     with reading(store):
         hours, features = (sources.by_day(store.listing(table).files) for table in (HOURLY, "features"))
-        crossing = ledger.crossing(runs, period)
-        measured = sampled.add_up(sources.samples(features, hours, crossing, period), crossing)
+        stretches = sampled.stretches(sources.samples(features, hours, wanted, period), wanted, grain)
     kept_since = min((whole_day(day).since for day in (*features, *hours)), default=period.until)
-    entries = ledger.ledger(runs, measured, kept_since, period)
+    entries = ledger.ledger(runs, sampled.by_run(stretches), kept_since, period)
     lost = ledger.losses(runs, entries, findings, period)
     # Jobs that still wait have done so for as long as there is news of their cluster.
     news = pl.concat([runs.select("cluster", "stop"), entries.select("cluster", "stop")])
-    return Accounts(ledger.balanced(entries, lost), lost, ledger.waits(runs, news, period))
+    return Accounts(ledger.balanced(entries, lost), lost, ledger.waits(runs, news, period), stretches)
 
 
 def _covered(period: Period, runs: pl.DataFrame, entries: pl.DataFrame, nodes: list[PurePath]) -> Period:

@@ -1,4 +1,4 @@
-"""What was measured of some runs within a period, for those whose totals reach beyond it."""
+"""What was measured of some runs within a period, and when. Their own totals tell neither."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -11,9 +11,16 @@ from gpulens_planner.report.period import HOUR_S, Period, after
 RUN = ("cluster", "run_id")
 _LONGER_THAN_A_WINDOW = timedelta(hours=1)
 COLUMNS = ("ts", *RUN, "sampled_s", "sampled_pct", "wait_pct", "energy_used_j", "mig_enabled")  # of features
+HOUR_COLUMNS = (
+    *("ts", *RUN, "sampled_s", "energy_used_j"),
+    *("utilization_pct", "utilization_sampled_s", "sm_active_pct", "sm_active_sampled_s"),
+)
 _SUMS = ("sampled_s", "measured_s", "busy_s", "sampled_j")
-SAMPLED = pl.Schema(
-    {**dict.fromkeys(RUN, pl.String()), **dict.fromkeys(_SUMS, pl.Float64()), "last_seen": TIME}
+_STRETCHES = pl.Schema(
+    dict.fromkeys(RUN, pl.String())
+    | dict.fromkeys(_SUMS, pl.Float64())
+    | dict.fromkeys(("start", "stop", "last_seen"), TIME)
+    | {"hourly": pl.Boolean()}
 )
 
 
@@ -41,7 +48,10 @@ def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
             measured_s=seconds * wait.is_not_null(),
             busy_s=seconds * (1 - wait / 100),
             sampled_j=pl.col("energy_used_j") * pl.col("share"),
+            start=start,
+            stop=after(start, window_s),
             last_seen=after(start, pl.col("sampled_s")),
+            hourly=False,
         )
     )
 
@@ -59,17 +69,31 @@ def from_hours(hours: pl.LazyFrame, period: Period) -> pl.LazyFrame:
         measured_s=seconds,
         busy_s=seconds * pl.coalesce("utilization_pct", "sm_active_pct") / 100,
         sampled_j=pl.col("energy_used_j") * share,
+        start=start,
+        stop=start + pl.duration(hours=1),
         last_seen=after(start, pl.col("sampled_s")),
+        hourly=True,
     )
 
 
-def add_up(parts: Iterable[pl.LazyFrame], runs: pl.DataFrame) -> pl.DataFrame:
-    """A row for each of those runs that was sampled. The parts are streamed, one at a time."""
+def stretches(parts: Iterable[pl.LazyFrame], runs: pl.DataFrame, grain: str | None) -> pl.DataFrame:
+    """The sums of those runs, apart for each `grain` of time. The parts are streamed, one at a time."""
     wanted = pl.col("run_id").is_in(runs["run_id"].implode())
-    sums = [_by_run(part.filter(wanted)).collect(engine="streaming") for part in parts]
-    return _by_run(pl.concat([SAMPLED.to_frame(), *sums]).lazy()).collect()
+    apart = [pl.col("start").dt.truncate(grain).alias("grain")] if grain else []
+    sums = (
+        part.filter(wanted)
+        .group_by(*RUN, *apart)
+        .agg(*_sums(), pl.min("start"), pl.max("stop", "last_seen", "hourly"))
+        .select(_STRETCHES.names())
+        .collect(engine="streaming")
+        for part in parts
+    )
+    return pl.concat([_STRETCHES.to_frame(), *sums])
 
 
-def _by_run(rows: pl.LazyFrame) -> pl.LazyFrame:
-    sums = (pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in _SUMS)
-    return rows.group_by(RUN).agg(*sums, pl.col("last_seen").max())
+def by_run(stretches: pl.DataFrame) -> pl.DataFrame:
+    return stretches.group_by(RUN).agg(*_sums(), pl.max("last_seen"))
+
+
+def _sums() -> list[pl.Expr]:
+    return [pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in _SUMS]

@@ -9,8 +9,9 @@ import polars as pl
 from gpulens_core.hourly import HOURLY
 from gpulens_core.store.damage import whole
 from gpulens_core.store.footers import parts_of
+from gpulens_core.store.frames import scan_columns
 from gpulens_core.store.names import TableFile
-from gpulens_core.store.read import scan_columns, scan_files
+from gpulens_core.store.read import scan_files
 from gpulens_planner.report import sampled
 from gpulens_planner.report.period import DAY, Period, whole_day
 
@@ -28,7 +29,7 @@ def by_day(files: list[TableFile]) -> Days:
 
 
 def samples(features: Days, hours: Days, runs: pl.DataFrame, period: Period) -> Iterator[pl.LazyFrame]:
-    """A day at a time, with every window of those runs counted once."""
+    """A day at a time, with every window of those runs, of `ledger.to_sample`, counted once."""
     newest_rolled_up = max(hours, default=date.min)
     for day in sorted({*features, *hours}):
         since, until = whole_day(day)
@@ -48,24 +49,26 @@ def _spliced(
     """Whole hours from the rollup; the period's edges, and commits that it has yet to count, from windows."""
     lanes = {file.lane for file in features}
     hours = [file for file in hours if file.lane in lanes]
-    rolled_up = _scan(hours, HOURLY).filter(
-        period.since <= _TS,
-        period.until >= _TS + _HOUR,
-        pl.col("run_id").is_in(runs["run_id"].implode()),
-    )
+    rolled_up = _scan(hours, HOURLY).filter(period.since <= _TS, period.until >= _TS + _HOUR)
     # The newest hour does not tell how far into it a run has got.
-    rows = rolled_up.collect().filter(_TS.max() > _TS)
+    newest = _TS.filter(_of(runs.filter(pl.col("end").is_null()))).max().fill_null(_TS.max())
+    rows = rolled_up.select(sampled.HOUR_COLUMNS).collect().filter(newest > _TS)
     if rows.is_empty():
         yield from (sampled.from_features(windows, period) for windows, _ in _windows(features, {}))
         return
     first, last = rows.select(first=_TS.min(), last=_TS.max() + _HOUR).row(0)
-    # Under MIG, windows have a reading of activity that the rollup lacks.
-    inexact = rows.filter(pl.col("utilization_sampled_s").ne_missing(pl.col("sampled_s")))["run_id"]
-    of_inexact = pl.col("run_id").is_in(inexact.unique().implode()) if len(inexact) else pl.lit(False)
+    # Under MIG, windows have a reading of activity that the rollup lacks. Only totals need it.
+    partial = pl.col("utilization_sampled_s").ne_missing(pl.col("sampled_s"))
+    inexact = rows.filter(_of(runs.filter("crosses")), partial)
+    of_inexact = _of(inexact) if inexact.height else pl.lit(False)
     yield sampled.from_hours(rows.lazy().filter(~of_inexact), period)
     not_in_rows = (first > _TS) | (last <= _TS) | of_inexact
     for windows, counted in _windows(features, {file.lane: file.number for file in hours}):
         yield sampled.from_features(windows.filter(not_in_rows) if counted else windows, period)
+
+
+def _of(runs: pl.DataFrame) -> pl.Expr:
+    return pl.col("run_id").is_in(runs["run_id"].unique().implode())
 
 
 def _windows(files: list[TableFile], last_counted: dict[str, int]) -> Iterator[tuple[pl.LazyFrame, bool]]:

@@ -18,16 +18,18 @@ class Prices(NamedTuple):
 
 
 class Accounts(NamedTuple):
-    """What `ledger.balanced`, `ledger.losses` and `ledger.waits` give."""
+    """What `ledger.balanced`, `ledger.losses`, `ledger.waits` and `sampled.stretches` give."""
 
     entries: pl.DataFrame
     lost: pl.DataFrame
     waits: pl.DataFrame
+    stretches: pl.DataFrame
 
     def only(self, *runs: pl.Expr) -> "Accounts":
         """Those of the runs that pass that filter."""
         entries = self.entries.filter(*runs)
-        return Accounts(entries, self.lost.join(entries, on="id", how="semi"), self.waits.filter(*runs))
+        lost = self.lost.join(entries, on="id", how="semi")
+        return self._replace(entries=entries, lost=lost, waits=self.waits.filter(*runs))
 
 
 def by_group(accounts: Accounts, by: str, prices: Prices) -> pl.DataFrame:

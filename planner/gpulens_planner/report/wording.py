@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from gpulens_core.findings import KINDS, counted
+from gpulens_core.findings import KINDS, counted, label_of
 from gpulens_core.text import duration
 from gpulens_planner.report.stranded import OBSTACLES
 from gpulens_planner.report.totals import PARTS
@@ -88,7 +88,7 @@ def cause_table(groups: list[dict[str, Any]], total: Row, by: str) -> Table:
     for kind, gpu_h in total["lost_by_cause"].items():
         worst = max(groups, key=lambda row: row["lost_by_cause"].get(kind, 0))
         rows.append([kind, number(gpu_h), _name(worst[by]), number(worst["lost_by_cause"][kind])])
-    return Table(["Lost to", "GPU-hours", f"Worst-hit {by}", "Of them"], rows)
+    return Table(["Lost to", "GPU-hours", f"Worst-hit {by}", "Their GPU-hours"], rows)
 
 
 def fairness(total: Row, by: str) -> str | None:
@@ -110,7 +110,7 @@ def _fragmentation_cells(row: Row) -> list[str]:
         _UNITS[row["unit"]],
         *(number(row[name]) for name in ("capacity", "free", "unusable")),
         f"{row['unusable_pct']:.1f}%",
-        ", ".join(f"{name} {row[name] / row['unusable']:.0%}" for name in reasons),
+        ", ".join(f"{label_of(name)} {row[name] / row['unusable']:.0%}" for name in reasons),
     ]
 
 
