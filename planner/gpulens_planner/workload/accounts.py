@@ -72,13 +72,14 @@ def _from_jobs(jobs: pl.DataFrame, nodes: pl.DataFrame, zone: tzinfo, notes: Ite
         gpu_models=pl.when(is_known).then(pl.concat_list(model)),
         group=pl.coalesce("account", "namespace"),
         name="job",
+        unfinished=started & pl.col("state").is_in(UNFINISHED),
         cpus_used="cpu_used_cores",
         memory_used_bytes=pl.col("host_memory_peak_bytes").cast(pl.Float64) * node_count.fill_null(1),
         gpu_memory_used_pct=100
         * pl.col("gpu_memory_peak_bytes")
         / pl.col("gpu_memory_total_bytes").replace(0, None),
     ).drop_nulls("submit_s")
-    if running := rows.filter(started & pl.col("state").is_in(UNFINISHED)).height:
+    if running := rows.filter("unfinished").height:
         notes = [*notes, f"Took the run time so far for {counted(running, 'job')} that had not ended."]
     if simulated := rows.filter("simulated").height:
         share = "All these jobs are" if simulated == rows.height else f"{simulated:,} of these jobs are"

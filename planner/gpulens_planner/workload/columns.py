@@ -38,7 +38,10 @@ _SCALED = {
 }
 # By its name in a file: a column, and what to multiply it by.
 NAMES: dict[str, tuple[str, float]] = {
-    alias: (name, 1) for name in {**JOB, **_ALIASES} for alias in (name, *_ALIASES.get(name, "").split())
+    alias: (name, 1)
+    for name in {**JOB, **_ALIASES}
+    if name != "unfinished"
+    for alias in (name, *_ALIASES.get(name, "").split())
 } | _SCALED
 MOMENTS = ("submit_s", "start", "end")
 LENGTHS = ("run_s", "wait_s", "time_limit_s")

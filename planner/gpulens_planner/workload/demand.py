@@ -9,6 +9,7 @@ from gpulens_planner.workload.measures import Floats, Resource, amounts
 
 _PERIODS = 200
 _FEWEST_TO_TELL, _LATE_FIRST_END = 20, 0.05
+_NEWS_LAG_S = 900  # a running job is written again every ten minutes
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,17 @@ def demand(jobs: pl.DataFrame, nodes: pl.DataFrame, resource: Resource) -> Deman
         peak=float(held.max()),
         over_time=[Period(*row) for row in periods.tolist()],
     )
+
+
+def held_on(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Unfinished jobs last for as long as they are known to be there, up to the last submission.
+
+    Moved back to their submission with their time so far, they would end early, and demand seem to collapse.
+    """
+    run_s, submit_s = pl.col("run_s"), pl.col("submit_s")
+    heard_s = pl.col("wait_s").fill_null(0) + run_s + _NEWS_LAG_S
+    longer_s = pl.max_horizontal(run_s, pl.min_horizontal(heard_s, submit_s.max() - submit_s + 1))
+    return jobs.with_columns(run_s=pl.when("unfinished").then(longer_s).otherwise(run_s))
 
 
 def _complete_part_s(submit_s: Floats, end_s: Floats) -> tuple[float, float]:

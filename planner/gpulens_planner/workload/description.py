@@ -8,7 +8,7 @@ import polars as pl
 
 from gpulens_core.text import duration
 from gpulens_planner.workload.classes import JobClass, classes
-from gpulens_planner.workload.demand import Demand, demand
+from gpulens_planner.workload.demand import Demand, demand, held_on
 from gpulens_planner.workload.measures import (
     AMOUNTS,
     DAY_S,
@@ -116,8 +116,8 @@ def describe(workload: Workload, *, with_classes: bool = True) -> Description:
         kinds=_parts(jobs, kind),
         clusters=_parts(jobs, pl.col("cluster")),
         classes=classes(jobs, resource) if with_classes else [],
-        demand=demand(jobs, workload.nodes, resource),
-        cpu_demand=demand(jobs, workload.nodes, "cpus") if resource == "gpus" else None,
+        demand=demand(held_on(jobs), workload.nodes, resource),
+        cpu_demand=demand(held_on(jobs), workload.nodes, "cpus") if resource == "gpus" else None,
         notes=list(workload.notes),
     )
 

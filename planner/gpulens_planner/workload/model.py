@@ -32,6 +32,7 @@ JOB = pl.Schema(
         "gpus_used": pl.Int64(),
         "utilization_pct": pl.Float64(),
         "gpu_memory_used_pct": pl.Float64(),
+        "unfinished": pl.Boolean(),  # `run_s` is its time so far; no CSV has this
     }
 )
 # A row for each kind of node. A trace that gives only a count of processors is one large node.

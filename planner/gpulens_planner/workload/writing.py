@@ -12,7 +12,7 @@ def as_csv(workload: Workload) -> str:
         (pl.col("count") * pl.col(name)).sum().replace(0, None).alias(f"cluster_{name}")
         for name in ("gpus", "cpus")
     )
-    rows = workload.jobs.drop("gpu_models").join(
+    rows = workload.jobs.drop("gpu_models", "unfinished").join(
         nodes, "cluster", "left", nulls_equal=True, maintain_order="left"
     )
     if workload.origin:
