@@ -22,7 +22,7 @@ _PERIODS = {
     "30d": "30 days",
     "365d": "365 days",
 }
-_BETWEEN, _OWN = "between", "own"
+_BETWEEN, _MOVING, _OWN = "between", "moving", "own"
 _LETTER_PX = 7
 
 
@@ -93,8 +93,9 @@ def _names(view: View, column: str) -> list[str]:
 
 def _period(view: View, own_period: str | None) -> None:
     since, until = view.span
-    preset = view.since if view.since in _PERIODS and not view.filters.until else _BETWEEN
+    preset, said = _preset(view.since, view.filters.until)
     words = {name: f"Last {length}" for name, length in _PERIODS.items()} | {_BETWEEN: "From … to …"}
+    words.setdefault(preset, said)
     if own_period:
         words = {_OWN: own_period} | words
         preset = preset if view.filters.since or view.filters.until else _OWN
@@ -102,13 +103,25 @@ def _period(view: View, own_period: str | None) -> None:
     def write(choice: str) -> None:
         if choice == _BETWEEN:
             ui.set_query(since=spell(since), until=spell(until))
-        else:
+        elif choice != _MOVING:
             ui.set_query(since=None if choice == _OWN else choice, until=None)
 
     st.selectbox("Period", list(words), 0, words.__getitem__, width=160, **ui.bound("period", preset, write))
-    if preset == _BETWEEN:
+    if preset in (_BETWEEN, _MOVING):
         _moment(view, "From", "since", since)
+    if preset == _BETWEEN:
         _moment(view, "To", "until", until)
+
+
+def _preset(since: str, until: str | None) -> tuple[str, str]:
+    """The choice that an address stands for, and its words. Only a period that stays put is "From … to …"."""
+    if until:
+        return (_MOVING, f"From … to {until} ago") if _is_age(until) else (_BETWEEN, "")
+    return (since, f"Last {since}") if _is_age(since) else (_MOVING, "From … to now")
+
+
+def _is_age(valid: str) -> bool:
+    return valid[-1] in "smhd"
 
 
 def _moment(view: View, label: str, name: str, moment: datetime) -> None:

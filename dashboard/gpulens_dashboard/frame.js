@@ -2,11 +2,28 @@
 if (!window.gpulensReady) {
   window.gpulensReady = true;
 
+  // The browser cannot restore a place on a page that is drawn anew, piece by piece. The reader ends this.
+  const main = () => document.querySelector(".stMain");
+  const returning = new MutationObserver(() => main()?.scrollTo(0, returning.top));
+  const settle = () => {
+    returning.disconnect();
+    clearTimeout(returning.timer);
+  };
+  addEventListener("popstate", ({ state }) => {
+    settle();
+    returning.top = state?.gpulensTop;
+    if (!returning.top) return;
+    returning.observe(main(), { childList: true, subtree: true });
+    returning.timer = setTimeout(settle, 10_000);
+  });
+  for (const event of ["wheel", "pointerdown", "keydown"]) document.addEventListener(event, settle, true);
+
   // A link between pages would load all of Streamlit anew. It follows the history without that.
   const go = (address, step) => {
+    history.replaceState({ ...history.state, gpulensTop: main()?.scrollTop }, "");
     history[step](null, "", address);
     dispatchEvent(new PopStateEvent("popstate"));
-    document.querySelector(".stMain")?.scrollTo(0, 0);
+    main()?.scrollTo(0, 0);
   };
 
   document.addEventListener("click", (click) => {

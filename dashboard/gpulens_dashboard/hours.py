@@ -14,14 +14,15 @@ T = TypeVar("T")
 
 COLOURS = {"used": BLUE, "lost": ORANGE, "idle": SKY, "unmeasured": GREY}
 _MEANINGS = {
-    "used": "A kernel was running, and doing useful work",
-    "lost": "The cost of findings",
-    "idle": "No kernel was running, and no finding says why",
-    "unmeasured": "Held with no reading: imported jobs, nodes without an agent, gaps",
+    "used": "a kernel ran, and did useful work",
+    "lost": "the cost of findings",
+    "idle": "no kernel ran, and no finding says why",
+    "unmeasured": "no reading, as with no agent or an imported job",
 }
 STYLE = """
 .gl-bar { display: flex; gap: 1px; height: 1.1em; margin: 0.4em 0; border-radius: 0.25em; overflow: hidden; }
-.gl-key { display: flex; flex-wrap: wrap; gap: 0 1.2em; font-size: 0.9em; }
+.gl-key { display: grid; grid-template-columns: repeat(auto-fill, minmax(20em, 1fr)); font-size: 0.9em; }
+.gl-key small { display: block; margin: -0.2em 0 0.2em 1.2em; font-size: 0.95em; opacity: 0.75; }
 .gl-tables { display: flex; flex-wrap: wrap; gap: 0.5em 3em; }
 .gl-tables > div { max-width: 100%; }
 .gl-totalled tr:last-child { font-weight: 600; }
@@ -52,13 +53,13 @@ def percent(share: float) -> str:
 
 
 def bar(total: Row) -> str:
-    """Allocated time in its parts. One that is nothing is left out."""
+    """Allocated time in its parts, each with what it means. One that is nothing is left out."""
     parts = {part: gpu_h for part in COLOURS if (gpu_h := total[f"{part}_gpu_h"])}
     shares = {part: gpu_h / total["allocated_gpu_h"] for part, gpu_h in parts.items()}
     pieces = (f'<i style="width:{shares[part]:.3%};background:{COLOURS[part]}"></i>' for part in parts)
     keys = (
-        f'<span title="{_MEANINGS[part]}"><i style="background:{COLOURS[part]}"></i>'
-        f"{part} <b>{amount(gpu_h)}</b> ({percent(shares[part])})</span>"
+        f'<div><i style="background:{COLOURS[part]}"></i>{part} <b>{amount(gpu_h)}</b> '
+        f"({percent(shares[part])} of allocated) <small>{_MEANINGS[part]}</small></div>"
         for part, gpu_h in parts.items()
     )
     return f'<div class="gl-bar">{"".join(pieces)}</div><div class="gl-key">{"".join(keys)}</div>'

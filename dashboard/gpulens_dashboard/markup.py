@@ -1,5 +1,6 @@
 """HTML that the pages and the report share. Every value goes through `text`."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, tzinfo
 from html import escape
@@ -14,16 +15,17 @@ from gpulens_core.findings import (
     clock,
     cost,
     figures,
+    label_of,
     members,
     period,
     place,
     quantity,
     some_of,
 )
-from gpulens_core.metrics.model import unit_of
 from gpulens_core.text import printable
 
 STYLE = files("gpulens_dashboard").joinpath("style.css").read_text(encoding="utf-8")
+_CODE = re.compile("`([^`]+)`")
 
 
 class Tile(NamedTuple):
@@ -42,6 +44,21 @@ def aside(words: str) -> str:
 
 def alarm(words: str) -> str:
     return f'<p class="gl-alarm" role="status">{text(words)}</p>'
+
+
+def prose(words: str) -> str:
+    """A message that the command line shares, which has its commands and keys between backticks."""
+    return _CODE.sub(r"<code>\1</code>", text(words))
+
+
+def remark(message: str) -> str:
+    """An aside of `prose`."""
+    return f'<p class="gl-aside">{prose(message)}</p>'
+
+
+def trouble(message: object) -> str:
+    """An alarm of `prose`, such as an error."""
+    return f'<p class="gl-alarm" role="status">{prose(str(message))}</p>'
 
 
 def title(words: str, note: str = "") -> str:
@@ -64,49 +81,48 @@ def tiles(items: Iterable[Tile]) -> str:
     return f'<div class="gl-tiles">{"".join(cells)}</div>'
 
 
-def card(finding: Mapping[str, Any], address: str, zone: tzinfo = UTC) -> str:
+def card(finding: Mapping[str, Any], address: str, zone: tzinfo = UTC, handled: Iterable[str] = ()) -> str:
     """A finding in a list. All of it is one link."""
     lost = finding["lost_gpu_seconds"]
     price = "" if lost is None else f'<span class="gl-price">{cost(lost)} lost</span>'
     facts = (place(finding), some_of(members(finding, "job"), "jobs"), period(finding, zone))
     return (
-        f'<a class="gl-card" href="{text(address)}"><div>{heading(finding)}{price}</div>'
+        f'<a class="gl-card" href="{text(address)}"><div>{heading(finding, handled)}{price}</div>'
         f"<div>{text(finding['summary'])}</div>{aside(' · '.join(filter(None, facts)))}</a>"
     )
 
 
-def heading(finding: Mapping[str, Any]) -> str:
-    """Its severity, its kind, and whether it is over or simulated."""
+def heading(finding: Mapping[str, Any], handled: Iterable[str] = ()) -> str:
+    """Its severity, its kind, whether it is over or simulated, and what people have done about it."""
     severity = text(finding["severity"])
     marks = {"ended": finding["end"], "simulated": finding["simulated"]}
     tags = "".join(f' <span class="gl-tag">{mark}</span>' for mark, applies in marks.items() if applies)
+    tags += "".join(f' <span class="gl-tag gl-handled">{text(words)}</span>' for words in handled)
     return f'<span class="gl-tag gl-{severity}">{severity}</span> <b>{text(finding["kind"])}</b>{tags}'
 
 
 def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str], zone: tzinfo = UTC) -> str:
     lines = details(finding, in_full=True) | {"When": period(finding, zone)}
-    lines |= {"Next step": finding["action"], "Id": finding["id"]}
+    values = {name: text(value) for name, value in lines.items()}
+    values |= {"Next step": prose(finding["action"] or ""), "Id": text(finding["id"])}
     kind = finding["kind"]
     runbook = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
     return (
         f'<div class="gl-verdict"><div>{heading(finding)}{runbook}</div>'
-        f'<p class="gl-summary">{text(finding["summary"])}</p>{definitions(lines.items())}</div>'
+        f'<p class="gl-summary">{text(finding["summary"])}</p>{_listed(values.items(), "gl-facts")}</div>'
     )
 
 
 def evidence(finding: Mapping[str, Any]) -> str:
-    return definitions(((_label(name), value) for name, value in figures(finding).items()), "gl-figures")
-
-
-def _label(name: str) -> str:
-    """The name in words, less the unit that its value shows."""
-    if unit := unit_of(name):
-        name = name.rsplit("_", {"bytes/s": 3, "1/s": 2}.get(unit, 1))[0]
-    return name.replace("_", " ")
+    return definitions(((label_of(name), value) for name, value in figures(finding).items()), "gl-figures")
 
 
 def definitions(lines: Iterable[tuple[str, str]], style: str = "gl-facts") -> str:
-    items = "".join(f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in lines)
+    return _listed(((name, text(value)) for name, value in lines), style)
+
+
+def _listed(lines: Iterable[tuple[str, str]], style: str) -> str:
+    items = "".join(f"<div><dt>{text(name)}</dt><dd>{html}</dd></div>" for name, html in lines)
     return f'<dl class="{style}">{items}</dl>'
 
 

@@ -13,6 +13,7 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core.errors import UserError
+from gpulens_core.findings import counted
 from gpulens_core.freshness import WAYS_IN
 from gpulens_core.settings import Settings
 from gpulens_dashboard import ahead, markup, ui
@@ -59,6 +60,8 @@ def _show(page: Page, settings: Settings, viewer: Viewer) -> None:
             return
         if page.filters:
             show_filters(view, page)
+        if page.refresh_s and page in MENU.values():
+            ui.html(_way_back(view))
         with st.container(key=f"page-{page.title}"):
             import_module(f"gpulens_dashboard.{page.module}").show(view)
 
@@ -68,7 +71,7 @@ def _errors_in_words() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        ui.html(markup.alarm(str(error)), markup.link("Start again", "?"))
+        ui.html(markup.trouble(error), markup.link("Start again", "?"))
     except (Exception, pl.exceptions.PanicException):
         log.exception("A page failed")
         ui.html(markup.alarm("This page failed. The dashboard's log has the cause."))
@@ -80,9 +83,10 @@ def _menu(view: View, current: Page) -> None:
         f'<a href="{markup.text(view.link(name))}"{marks.get(page.module, "")}>{page.title}</a>'
         for name, page in MENU.items()
     )
+    home = replace(view, filters=Filters(tz=view.filters.tz)).link()
     view.zone  # noqa: B018 (refuses an unknown one)
     with st.container(horizontal=True, vertical_alignment="center", key="menu"):
-        st.html(f'<nav class="gl-menu"><b>gpulens</b>{links}</nav>')
+        st.html(f'<nav class="gl-menu"><b><a href="{markup.text(home)}">gpulens</a></b>{links}</nav>')
         if view.viewer.signed_in:
             name = view.viewer.name + ("" if view.viewer.may_write else " (read-only)")
             st.html(markup.aside(name), width="content")
@@ -93,11 +97,24 @@ def _menu(view: View, current: Page) -> None:
         ui.html(markup.alarm(view.viewer.warning))
 
 
+def _way_back(view: View) -> str:
+    """Links carry a period from page to page, and a quiet past must not pass for a healthy present."""
+    if not view.is_past:
+        return ""
+    still = view.findings.filter(pl.col("end").is_null())
+    critical = (still["severity"] == "critical").sum()
+    when, back = ("where the data ends", "Go there") if view.fresh.stale else ("now", "Back to now")
+    count = counted(still.height, "finding") + f", {critical:,} critical" * bool(critical)
+    link = markup.link(back, ui.address_with(since=None, until=None))
+    told = f"Open {when}: {count}." if still.height else f"No finding is open {when}."
+    return f'<p class="gl-alarm" role="status"><b>This period is in the past.</b> {told} {link}</p>'
+
+
 def _has_data(view: View) -> bool:
     try:
         if view.newest is None:
             ui.html(markup.alarm(str(view.fresh)))
     except UserError as error:
-        ui.html(markup.alarm(str(error)))
+        ui.html(markup.trouble(error))
         return False
     return view.newest is not None

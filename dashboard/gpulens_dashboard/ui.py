@@ -5,6 +5,7 @@ import shlex
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 import polars as pl
 import streamlit as st
@@ -36,8 +37,27 @@ def ways_in(effects: Mapping[str, str], store: str) -> None:
 
 def set_query(**changes: str | list[str] | None) -> None:
     """All at once, to make one step in the browser's history."""
-    query = {name: st.query_params.get_all(name) for name in st.query_params} | changes
-    st.query_params.from_dict({name: value for name, value in query.items() if value})
+    st.query_params.from_dict(_query_with(changes))
+
+
+def address_with(**changes: str | None) -> str:
+    """This page's own, for a link that stands in for a control."""
+    return "?" + urlencode(_query_with(changes), True, safe=":/")
+
+
+def _query_with(changes: Mapping[str, str | list[str] | None]) -> dict[str, str | list[str]]:
+    query = {name: st.query_params.get_all(name) for name in st.query_params} | dict(changes)
+    return {name: value for name, value in query.items() if value}
+
+
+def links_to_choose(label: str, name: str, choices: Mapping[str, str], chosen: str) -> str:
+    """For the parameter `name`, of which "" is the default. Unlike a widget, they load no script."""
+    links = (
+        f'<a class="gl-link" href="{markup.text(address_with(**{name: value}))}"'
+        f"{' aria-current=true' * (value == chosen)}>{markup.text(words)}</a>"
+        for value, words in choices.items()
+    )
+    return f'<p class="gl-choices"><span>{markup.text(label)}</span>{"".join(links)}</p>'
 
 
 def bound(name: str, value: object, write: Callable[[Any], None] | None = None) -> dict[str, Any]:

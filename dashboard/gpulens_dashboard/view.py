@@ -112,6 +112,15 @@ class View:
             raise UserError(f"The period starts at {self.clock(since)}, which is not before its end.")
         return since, until
 
+    @property
+    def is_past(self) -> bool:
+        """Whether the store knows of a time after the period."""
+        return bool(self.filters.until and self.newest and self.span[1] <= self.newest)
+
+    def open_at_end(self) -> pl.Expr:
+        """For findings: in a past period, as things stood at its end."""
+        return (pl.col("end") >= self.span[1]).fill_null(True)
+
     def in_period(self) -> pl.Expr:
         """For rows with a `ts`."""
         return pl.col("ts").is_between(*self.span, closed="left")

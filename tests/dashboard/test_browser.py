@@ -186,6 +186,21 @@ def test_the_page_follows_the_store_from_an_empty_folder_and_keeps_the_readers_p
         expect(page.get_by_text("no finding with the id <b>gone")).to_be_visible()
 
 
+def test_back_returns_to_the_readers_place_in_a_list(page, url):
+    page.set_viewport_size({"width": 1280, "height": 300})
+    page.goto(f"{url}?page=incident")
+    settle(page, "Incidents")
+    last, top = page.locator(".gl-card").last, "document.querySelector('.stMain').scrollTop"
+    last.scroll_into_view_if_needed()
+    place = page.evaluate(top)
+    last.dispatch_event("click")
+    settle(page, "Incident")
+    assert page.evaluate(top) == 0 < place
+    page.go_back()
+    settle(page, "Incidents")
+    page.wait_for_function(f"{top} === {place}")
+
+
 def shared(tmp_path, **settings):
     """A store with one finding, and the flags for a [dashboard] section."""
     store = Store.create(str(tmp_path / "store"))

@@ -11,7 +11,7 @@ from gpulens_dashboard.plot import Plot
 from gpulens_dashboard.spreadsheet import safe_csv
 from support.job_history import HOUR, jobs_of, node, run, waiting, watched
 from support.pages import html_of, links_of, open_page, text_of
-from support.results import HOSTILE, at, commit, finding, gpulens, table
+from support.results import HOSTILE, at, commit, features, finding, gpulens, table
 
 
 @pytest.fixture
@@ -37,9 +37,11 @@ def handed(monkeypatch):
 def test_hours_energy_and_waits_are_added_up_and_priced(busy):
     app = open_page(busy, page="efficiency", gpu_hour_price="2.5", kwh_price="0.2")
     text = text_of(app)
-    assert "Allocated 16.0 2 runs, costing 40.00 Used 6.0 60% of measured" in text
-    assert "Lost to findings 3.0 30% of measured, costing 7.50" in text
+    assert "Allocated 16.0 2 runs, costing 40.00 Used 6.0 60% of the 10.0 measured" in text
+    assert "Lost to findings 3.0 30% of the 10.0 measured, costing 7.50" in text
     assert "Energy 5.0 kWh GPUs only, costing 1.00 Median wait 5 min" in text
+    assert "idle 1.0 (6% of allocated) no kernel ran" in text
+    assert "which <code>gpulens poller</code> records" in html_of(app)
     assert "ada 1 10.0 6.0 3.0 1.0 0.0 62.5% 5.0 25.00 7.50 1.00" in text
     assert "=bob 1 6.0 - - - 6.0 37.5% - 15.00 - -" in text
     assert {"?page=job&since=7d&user=ada", "?page=incident&since=7d&kind=io_contention"} <= {*links_of(app)}
@@ -67,6 +69,16 @@ def test_the_charts_stack_up_to_the_gpus_held_and_give_their_power(busy, handed)
     assert gpus == {("Used:", 0, 3), ("Lost:", 3, 4.5), ("Idle:", 4.5, 5), ("Unmeasured:", 5, 8)}
     assert power == {("Energy:", 0, 2.5)}
     assert handed["trend"]["allocated_gpu_h"].sum() == pytest.approx(16, abs=1e-3)
+
+
+def test_no_power_is_drawn_before_the_agent_came(store, handed):
+    windows = features(range(1800, HOUR, 60), run_id="r", sampled_s=60, wait_pct=0, energy_used_j=30_000)
+    job = watched(0, run_id="r", gpu_time_s=1800, energy_j=900_000)
+    commit(store, features=windows, jobs=jobs_of(job))
+    open_page(store, page="efficiency", until=at(HOUR).isoformat())
+    power = handed["Their mean power, kW"]
+    assert {round(box.top, 3) for box in power} == {0.5}
+    assert min(box.left for box in power) == at(1800).timestamp() * 1000
 
 
 def test_the_download_is_the_commands(busy, handed):
@@ -113,7 +125,7 @@ def test_fragmentation_names_the_obstacle(store):
         for name, held in (("a", 8), ("b", 5))
     ]
     commit(store, jobs=jobs_of(run(0, gpus=8)), nodes=table("nodes", nodes))
-    assert "16.0 3.0 3.0 18.8% too_few_gpus 100%" in text_of(open_page(store, page="efficiency"))
+    assert "16.0 3.0 3.0 18.8% too few GPUs 100%" in text_of(open_page(store, page="efficiency"))
 
 
 def test_a_long_table_is_cut_and_its_total_and_download_are_not(store, handed):

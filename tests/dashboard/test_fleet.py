@@ -78,6 +78,7 @@ def test_a_cell_is_the_mean_of_the_last_minutes_or_the_peak_of_a_peak(store):
     app.selectbox(key="filter-metric").select("temperature_max_c").run()
     assert hints(html_of(app))[1][-1] == "GPU 2: 88 °C"
     assert [hint[0] for hint in hints(html_of(open_page(store, user="ada")))] == ["n10"]
+    assert "No node was heard running a job of eve in" in text_of(open_page(store, user="eve"))
     assert "metric=node, which is no measured column" in text_of(open_page(store, metric="node"))
 
 
@@ -129,11 +130,15 @@ def test_every_metric_can_be_drawn(demo_store):
     [
         ("utilization_pct", [99, 100], "77"),
         ("utilization_pct", [0, 50, 100], "047"),
+        ("utilization_pct", [10, 63], "05"),
+        ("memory_used_pct", [5, 20], "01"),
+        ("io_stall_pct", [0, 0.2], "00"),
+        ("clock_loss_pct", [0, 10, 29], "014"),
         ("temperature_max_c", [40, 60, 80], "047"),
         ("power_w", [70, 70], "00"),
     ],
 )
-def test_shades_span_the_values_and_a_share_starts_at_zero(metric, values, shades):
+def test_shades_span_the_values_and_a_share_has_fixed_ends(metric, values, shades):
     cells, _ = drawn([("n", gpu, value) for gpu, value in enumerate(values)], metric).split("gl-legend")
     assert "".join(re.findall(r'class="s(\d)"', cells)) == shades
 
@@ -164,9 +169,9 @@ def test_gpu_hours_add_up_and_simulated_ones_stand_apart(store):
     commit(store, jobs=jobs, findings=table("findings", [slow]))
     text = text_of(open_page(store, since="6h"))
     assert "2 runs held 16.0 GPU-hours" in text
-    assert (
-        "used 6.0 (38%) lost 3.0 (19%) idle 1.0 (6%) unmeasured 6.0 (38%) Lost to io_contention 3.0" in text
-    )
+    parts = re.findall(r"(\w+ [\d.]+) \((\d+)% of allocated\)", text)[:4]
+    assert parts == [("used 6.0", "38"), ("lost 3.0", "19"), ("idle 1.0", "6"), ("unmeasured 6.0", "38")]
+    assert "Lost to io_contention 3.0" in text
     assert "1 simulated run held 3.0 GPU-hours" in text
     assert "1 run held 6.0 GPU-hours" in text_of(open_page(store, since="6h", user="bob"))
 

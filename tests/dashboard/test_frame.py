@@ -89,9 +89,38 @@ def test_the_controls_write_the_address_and_the_menu_carries_it(store):
     app.selectbox(key="filter-user").select(HOSTILE).run()
     app.selectbox(key="filter-period").select("between").run()
     app.datetime_input(key="filter-since").set_value(datetime(2026, 3, 1, 6, 30)).run()  # noqa: DTZ001
-    carried = Filters.parse(parse_qs(links_of(app)[0].removeprefix("?")))
+    carried = Filters.parse(parse_qs(links_of(app)[1].removeprefix("?")))
     assert carried == Filters("2026-03-01T01:00:00Z", "2026-03-01T12:00:10Z", user=HOSTILE, tz="Asia/Kolkata")
     assert "2026-03-01 06:30 to 17:30" in text_of(app)
+    assert links_of(app)[0] == "?tz=Asia/Kolkata"
+
+
+@pytest.mark.parametrize("page", ["fleet", "incident", "node", "job"])
+def test_a_past_period_tells_what_is_open_now_and_leads_back(store, page):
+    now_s = (datetime.now(UTC) - at(0)).total_seconds()
+    rows = [finding("a", severity="critical"), finding("b"), finding("over", end=at(700))]
+    commit(store, features=features([now_s - 20]), findings=table("findings", rows))
+    app = open_page(store, page=page, cluster="lab", since="2026-03-01T10:00Z", until="2026-03-01T11:00Z")
+    assert "This period is in the past. Open now: 2 findings, 1 critical. Back to now" in text_of(app)
+    assert f'href="?page={page}&amp;cluster=lab">Back to now' in html_of(app)
+    assert "No open finding" not in text_of(app)
+    assert "in the past" not in text_of(open_page(store, page=page, since="2026-03-01T10:00Z"))
+
+
+@pytest.mark.parametrize(
+    ("query", "choice", "pickers"),
+    [
+        ({"since": "5m"}, "Last 5m", 0),
+        ({"since": "2026-03-01T11:00Z"}, "From … to now", 1),
+        ({"since": "6h", "until": "2h"}, "From … to 2h ago", 1),
+        ({"since": "6h", "until": "2026-03-01T11:00Z"}, "From … to …", 2),
+    ],
+)
+def test_a_period_that_moves_does_not_look_pinned(store, query, choice, pickers):
+    commit(store, features=features([0]))
+    app = open_page(store, page="incident", **query)
+    period = app.selectbox(key="filter-period")
+    assert (period.options[period.index], len(app.datetime_input)) == (choice, pickers)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +133,7 @@ def test_the_controls_write_the_address_and_the_menu_carries_it(store):
         ({"since": "0001-01-01"}, "between 1970 and"),
         ({"until": "9999-12-31T23:59", "tz": "Asia/Tokyo"}, "between 1970 and"),
         ({"since": "2030-01-01"}, "not before its end"),
+        ({"page": "incident", "state": "shut"}, "state=shut, which is none of open, ended"),
         ({"runbook": "<b>"}, "<b>"),
     ],
 )
@@ -120,6 +150,7 @@ def test_an_empty_or_absent_store_says_how_to_get_data_in_and_still_has_runbooks
     for where, cause in ((store, "holds no measurements"), (absent, "no gpulens store")):
         app = open_page(where)
         assert cause in text_of(app)
+        assert "`" not in text_of(app)
         assert "gpulens up --demo --store " in app.code[0].value
     assert "What to do" in text_of(open_page(absent, runbook="hang"))
 

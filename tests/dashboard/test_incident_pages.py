@@ -108,7 +108,7 @@ def test_a_mistyped_node_does_not_pass_for_a_quiet_one(store):
 def test_a_viewer_acknowledges_silences_and_ends_the_silence_under_their_own_name(store, told):
     process, inbox = told
     app = open_page(store, finding="hot")
-    assert "ops new: delivered" in text_of(app)
+    assert "First alert to ops : delivered" in text_of(app)
     app.text_input("note-hot").set_value(HOSTILE)
     app.button("acknowledge-hot").click().run()
     assert "Acknowledged by operator" in text_of(app)

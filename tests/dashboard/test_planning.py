@@ -1,5 +1,6 @@
 """The Planning page."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -11,9 +12,9 @@ from gpulens_dashboard.planning import study as studies
 from gpulens_dashboard.planning.study import Choices, replayed, study
 from gpulens_planner.workload.accounts import read_store
 from gpulens_planner.workload.demand import Demand, Period
-from support.job_history import HOUR, jobs_of, node, run
+from support.job_history import HOUR, jobs_of, node, run, waiting
 from support.pages import READER, html_of, open_page, text_of
-from support.results import HOSTILE, commit, table
+from support.results import HOSTILE, at, commit, table
 
 TRACE = b"submit_s,run_s,gpus\n0,600,4\n60,600,4\n120,600,8\n"
 
@@ -48,11 +49,28 @@ def test_the_shape_is_of_the_chosen_cluster(busy):
     assert dict(shares.select("of", "share").rows()) == {"Jobs": 0.5, "GPU-hours": 0.75}
 
 
+def test_demand_keeps_the_jobs_that_still_run_and_owns_up_to_those_that_wait(store):
+    unfinished = {"end": None, "state": "running", "submitted": at(0)}
+    jobs = [
+        run(0, 60),
+        run(HOUR, HOUR - 300, gpus=8, wait_s=HOUR, **unfinished),
+        run(0, 600, gpus=32, imported=True, **unfinished),  # listed long ago
+        run(2 * HOUR, 60),
+        waiting(HOUR, gpus=64),
+    ]
+    commit(store, jobs=jobs_of(*jobs))
+    found = study(read_store(store), None).description
+    assert [step.mean for step in found.demand.over_time[50:]] == [8] * 150
+    assert found.gpu_hours == pytest.approx(12.7)
+    assert "95% of the time; leaves out 1 job not started" in text_of(open_page(store, page="planning"))
+
+
 def test_demand_is_drawn_over_the_time_that_it_covers():
     periods = [Period(86_400.0 * day, 1, 1) for day in (30, 31, 32)]
     chart = shape.demand_chart(Demand(None, 1, 1, 1, 1, 1, periods), "GPU", None)
-    assert '[[0,333.3,0,1000,"Day 30.00' in chart
-    assert '[666.7,1000,0,1000,"Day 32.00' in chart
+    first, _, last = json.loads(chart.split("data-hints='")[1].split("'")[0])
+    assert (first[:4], first[4][:9]) == ([0, 333.3, 0, 1000], "Day 30.00")
+    assert (last[:4], last[4][:9]) == ([666.7, 1000, 0, 1000], "Day 32.00")
 
 
 def test_comparisons_take_only_the_latest_jobs(busy, monkeypatch):

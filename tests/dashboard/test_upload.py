@@ -50,6 +50,7 @@ def test_the_page_shows_findings_and_leaves_nothing(here, monkeypatch):
     assert "Rejected lines" in text_of(app)
     assert "<img" not in html_of(app)
     assert charts_of(app)
+    assert 0 < text_of(app).index("Flags go under Options") < text_of(app).index("--timezone changes that")
     assert not list(here.iterdir())
 
     app.text_input("timezone").set_value("Mars").run()

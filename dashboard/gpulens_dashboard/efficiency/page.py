@@ -42,7 +42,7 @@ def show(view: View) -> None:
             markup.link("Try the last 365 days", view.link("efficiency", since="365d", until=None)),
         )
         return
-    steps, trends = steps_of(period, view.zone), []
+    steps, trends = steps_of(period, view.zone, hourly=accounts.stretches["hourly"].any()), []
     for total in wording.records(overall(accounts, by, prices)):
         simulated = total["simulated"]
         note = f"{view.clock(period.since)} to {view.clock(period.until)}"
@@ -66,7 +66,7 @@ def _report(view: View) -> Report:
     since, until = view.span
     current = (pl.col("end") >= accounts_reach(view.store, since, view.findings)).fill_null(True)
     jobs = read(view.store, "jobs", view.filters.in_cluster(), current)
-    return read_report(view.store, Period(since, until), jobs, view.findings)
+    return read_report(view.store, Period(since, until), jobs, view.findings, for_trend=True)
 
 
 def _choices() -> tuple[str, Prices]:
@@ -109,7 +109,7 @@ def _tiles(total: wording.Row) -> list[Tile]:
             return "unknown", "nothing was measured"
         # Against all that was allocated, a cluster with few agents would look idle.
         measured = total["allocated_gpu_h"] - total["unmeasured_gpu_h"]
-        whole = "measured" if total["unmeasured_gpu_h"] else "allocated"
+        whole = f"the {hours.amount(measured)} measured" if total["unmeasured_gpu_h"] else "allocated"
         return hours.amount(gpu_h), f"{hours.percent(gpu_h / measured)} of {whole}"
 
     kwh, wait_s = total["energy_kwh"], total["wait_median_s"]
@@ -143,9 +143,6 @@ def _trend(view: View, accounts: Accounts, steps: pl.DataFrame) -> pl.DataFrame:
         for column in right:
             with column:
                 ui.html(power_chart(rows, view.zone))
-        ui.html(
-            markup.aside("A run's totals are spread evenly over its time, and a loss over its finding's.")
-        )
     return rows
 
 
@@ -168,7 +165,7 @@ def _tables(view: View, groups: list[dict[str, Any]], total: wording.Row, by: st
 def _fragmentation(fragmentation: pl.DataFrame) -> None:
     table = _table(wording.fragmentation_table(fragmentation), range(3, 7))
     heading = markup.section("Fragmentation", "free GPUs that jobs cannot use")
-    ui.html(heading, table if fragmentation.height else markup.aside(wording.NO_CAPACITY))
+    ui.html(heading, table if fragmentation.height else markup.remark(wording.NO_CAPACITY))
 
 
 def _table(table: wording.Table, numbers: Collection[int], addresses: list[str | None] | None = None) -> str:

@@ -17,6 +17,8 @@ _MOST_WITH_FIGURES, _MOST_WITH_NAMES = 24, 192
 _BLOCK_NODES = 32
 _MOST_SLOTS = 32
 _EXTREMES = 3
+_OF_CAPACITY = re.compile(r"(^utilization|busy|active|occupancy|used|fan|sampled)_pct$")
+_ROUND_TOPS_PCT = (10, 25, 50, 100)
 
 NodeLink = Callable[[str, str], str]
 
@@ -32,10 +34,16 @@ class Scale(NamedTuple):
 
 
 def scale_of(values: pl.Series, metric: str) -> Scale:
-    """A share is measured from 0, or a fleet between 99% and 100% would look divided."""
+    """A share has fixed ends, or a half-idle fleet would look busy, and one above 99% divided.
+
+    A stall or a loss matters long before 100%, so its scale ends at the next round figure.
+    """
     low, high = values.to_frame().select(low=pl.all().min(), high=pl.all().max()).row(0)
-    unit = unit_of(metric)
-    return Scale(min(low or 0, 0) if unit == "%" else low or 0, high or 0, unit)
+    low, high, unit = low or 0, high or 0, unit_of(metric)
+    if unit != "%":
+        return Scale(low, high, unit)
+    tops = (100,) if _OF_CAPACITY.search(metric) else _ROUND_TOPS_PCT
+    return Scale(min(low, 0), next((top for top in tops if top >= high), high), unit)
 
 
 def heat_map(readings: pl.DataFrame, troubled: pl.DataFrame, metric: str, link: NodeLink) -> str:

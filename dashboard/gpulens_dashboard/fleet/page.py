@@ -9,12 +9,13 @@ import streamlit as st
 
 from gpulens_core.errors import UserError
 from gpulens_core.feature_columns import FEATURE_DOCS
-from gpulens_core.findings import SEVERITIES, cost, counted
+from gpulens_core.findings import SEVERITIES, URGENT, cost, counted
 from gpulens_core.freshness import LATELY
 from gpulens_core.text import duration
 from gpulens_dashboard import hours, markup, ui
 from gpulens_dashboard.fleet import standing
 from gpulens_dashboard.fleet.heat_map import heat_map
+from gpulens_dashboard.incident.handled import cards, handled
 from gpulens_dashboard.markup import Tile
 from gpulens_dashboard.view import View
 from gpulens_planner.report import wording
@@ -38,6 +39,7 @@ _USUAL_METRICS = {
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
     view.once(_heat, _metric(view, query))
     view.once(_hours)
+    view.once(handled)
 
 
 def show(view: View) -> None:
@@ -46,7 +48,8 @@ def show(view: View) -> None:
     ui.html((markup.alarm if view.fresh.stale else markup.aside)(view.fresh.told(view.zone)))
     left, right = st.columns([1, 1.15], gap="large")
     with left:
-        ui.html(_wrong(view, still), _cards(view, "Ended in this period", ended, MOST_ENDED))
+        over = _cards(view, "Ended in this period", ended, MOST_ENDED, state="ended", order="most-lost")
+        ui.html(_wrong(view, still), over)
     with right:
         above = st.container(key="fleet-hours")
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -58,30 +61,31 @@ def show(view: View) -> None:
 
 
 def _open_and_ended(view: View) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """In a past period, as things stood at its end."""
     findings = standing.costliest_first(view.chosen_findings())
-    is_open = (pl.col("end") >= view.span[1]).fill_null(True)
-    return findings.filter(is_open), findings.filter(~is_open)
+    return findings.filter(view.open_at_end()), findings.filter(~view.open_at_end())
 
 
 def _wrong(view: View, findings: pl.DataFrame) -> str:
     title = "What is wrong now" if _is_now(view) else "What was wrong at the end"
     if findings.is_empty():
         narrowed = view.filters.cluster or view.filters.user or view.filters.kind or view.filters.severity
-        return markup.section(title) + f"<p>No open finding{' passes the filters' * bool(narrowed)}.</p>"
+        none = "No finding open at that time" if view.is_past else "No open finding"
+        return markup.section(title) + f"<p>{none}{' passes the filters' * bool(narrowed)}.</p>"
     counts = ((name, (findings["severity"] == name).sum()) for name in reversed(SEVERITIES))
     lost = findings["lost_gpu_seconds"]
     tiles = [
         Tile("Open findings", f"{findings.height:,}", ", ".join(f"{n:,} {name}" for name, n in counts if n)),
         Tile("Their cost so far", cost(float(lost.sum()) if lost.count() else None), _unpriced(lost)),
     ]
-    # A lost GPU or a job about to die has no price yet, and must not sink below all that have one.
-    urgent = pl.col("lost_gpu_seconds").is_null() & (pl.col("severity") == "critical")
     lists = (
-        _cards(view, "Critical, with no estimate of cost", findings.filter(urgent), MOST_UNPRICED),
-        _cards(view, "By GPU-hours lost", findings.filter(~urgent), MOST_OPEN),
+        _cards(
+            view, "Critical, with no estimate of cost", findings.filter(URGENT), MOST_UNPRICED, state="open"
+        ),
+        _cards(
+            view, "By GPU-hours lost", findings.filter(~URGENT), MOST_OPEN, state="open", order="most-lost"
+        ),
     )
-    return markup.section(title) + markup.tiles(tiles) + "".join(lists)
+    return markup.section(title) + markup.tiles(tiles) + view.once(handled).trouble + "".join(lists)
 
 
 def _unpriced(lost: pl.Series) -> str:
@@ -92,15 +96,15 @@ def _is_now(view: View) -> bool:
     return not view.fresh.stale and view.span[1] >= view.now
 
 
-def _cards(view: View, title: str, findings: pl.DataFrame, most: int) -> str:
+def _cards(view: View, title: str, findings: pl.DataFrame, most: int, **rest: str) -> str:
+    """`rest` is how the Incidents page lists them all."""
     if findings.is_empty():
         return ""
-    shown = findings.head(most).iter_rows(named=True)
-    cards = "".join(markup.card(each, view.finding_link(each["id"]), view.zone) for each in shown)
+    shown = cards(view, findings.head(most))
     critical = (findings["severity"][most:] == "critical").sum()
     words = f"{findings.height - most:,} more" + f", {critical:,} of them critical" * bool(critical)
-    more = markup.link(words, view.link("incident", since=view.since))
-    return f'<p class="gl-list"><b>{title}</b> {more * (findings.height > most)}</p>{cards}'
+    more = markup.link(words, view.link("incident", since=view.since, **rest))
+    return f'<p class="gl-list"><b>{title}</b> {more * (findings.height > most)}</p>{shown}'
 
 
 def _heat(view: View, metric: str) -> str:
@@ -110,7 +114,9 @@ def _heat(view: View, metric: str) -> str:
     when = f"the {duration((until - since).total_seconds())} to {view.clock(until)}"
     meaning = FEATURE_DOCS[metric].removesuffix(" (mean)").removesuffix(" (highest)").replace("`", "")
     if readings.is_empty():
-        return markup.aside(f"No node was heard in {when}.")
+        cluster, user = view.filters.cluster, view.filters.user
+        nodes = "No node" + f" of the cluster {cluster}" * bool(cluster)
+        return markup.aside(f"{nodes} was heard{f' running a job of {user}' * bool(user)} in {when}.")
     still, _ = _open_and_ended(view)
     drawn = heat_map(readings, standing.troubled_nodes(still), metric, view.node_link)
     return drawn + markup.aside(f"{meaning}. {summary} of {when}.")

@@ -5,8 +5,10 @@ from datetime import datetime
 import polars as pl
 
 from gpulens_core.feature_columns import FEATURE_DOCS
+from gpulens_core.store.frames import scan_columns
 from gpulens_core.store.layout import Store
-from gpulens_core.store.read import files_between, latest, reading, scan_columns
+from gpulens_core.store.read import files_between, reading
+from gpulens_core.store.revisions import latest
 from gpulens_core.tables import SCHEMAS
 from gpulens_dashboard.queries import accounts_reach, stored_since
 from gpulens_planner.report.ledger import gpu_runs

@@ -19,6 +19,14 @@ _LENGTHS = {
     "7d": "7 days",
     "30d": "30 days",
 }
+_MESSAGES = {
+    "new": "First alert",
+    "escalated": "Escalation",
+    "updated": "Update",
+    "repeat": "Reminder",
+    "acknowledged": "Acknowledgement",
+    "resolved": "All-clear",
+}
 _MOST_DELIVERIES = 8
 
 
@@ -27,7 +35,7 @@ def show_alerting(view: View, finding: Finding) -> None:
     try:
         found = alerting.standing(view, finding)
     except UserError as error:  # the verdict and its evidence stand without it
-        ui.html(heading, markup.alarm(str(error)))
+        ui.html(heading, markup.trouble(error))
         return
     ui.html(
         heading, f"<p>{markup.text(alerting.in_words(view, finding, found))}</p>", *_deliveries(view, found)
@@ -40,7 +48,7 @@ def show_alerting(view: View, finding: Finding) -> None:
     for each in found["silences"]:
         _silence_in_force(view, each)
     if not view.viewer.may_write:
-        ui.html(markup.aside(alerting.READ_ONLY))
+        ui.html(markup.remark(alerting.READ_ONLY))
         return
     # Keyed by the finding, so that words typed for one are never sent for another.
     if found["alert"] and not found["alert"]["acknowledged"]:
@@ -62,12 +70,12 @@ def show_alerting(view: View, finding: Finding) -> None:
 def _deliveries(view: View, found: Json) -> list[str]:
     entries = found["deliveries"]
     lines = [
-        f"<div><b>{markup.text(entry['receiver'])}</b> {markup.text(entry['reason'])}: "
+        f"<div>{_MESSAGES.get(entry['reason'], 'Message')} to <b>{markup.text(entry['receiver'])}</b>: "
         f"{markup.text(outcome_of(entry))}{markup.aside(view.clock(entry['at']))}</div>"
         for entry in entries[:_MOST_DELIVERIES]
     ]
     if (more := len(entries) - len(lines)) > 0:
-        lines.append(markup.aside(f"And {more:,} before: gpulens alerts log {entries[0]['key']}"))
+        lines.append(markup.remark(f"And {more:,} before: `gpulens alerts log {entries[0]['key']}`"))
     return lines
 
 
@@ -82,6 +90,6 @@ def _ask(request: Callable[[], None]) -> None:
     try:
         request()
     except UserError as error:
-        ui.html(markup.alarm(str(error)))
+        ui.html(markup.trouble(error))
     else:
         st.rerun()

@@ -1,15 +1,18 @@
 """Where an alert's link lands: the verdict and the next step, then the evidence."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import polars as pl
 import streamlit as st
 
 from gpulens_core.details import details
-from gpulens_core.findings import KINDS, counted, members, period, tally
+from gpulens_core.errors import UserError
+from gpulens_core.findings import KINDS, URGENT, counted, members, period, tally
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.incident import evidence
 from gpulens_dashboard.incident.controls import show_alerting
+from gpulens_dashboard.incident.handled import cards, handled
 from gpulens_dashboard.listing import node_links, run_links, searched, show_some
 from gpulens_dashboard.peers import Finding
 from gpulens_dashboard.runbooks import runbook_html
@@ -20,12 +23,21 @@ from gpulens_dashboard.view import View
 _STYLE = """<style>
 .gl-next { margin: 0.6em 0; padding: 0.5em 0.8em; border-left: 4px solid #2b8cc4; background: #2b8cc418; }
 </style>"""
+_STATES = {"": "All", "open": "Open", "ended": "Ended"}
+_ORDERS = {"": "Worst", "newest": "Newest", "most-lost": "Most lost"}
+_SORT_KEYS = {
+    "": URGENT & pl.col("end").is_null(),
+    "newest": pl.col("start"),
+    "most-lost": pl.col("lost_gpu_seconds"),
+}
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
     if _finding(view, wanted := query.get("finding", "").strip()):
         view.once(_runs, wanted)
         view.once(_evidence, wanted)
+    else:
+        view.once(handled)
 
 
 def _finding(view: View, wanted: str) -> Finding:
@@ -54,17 +66,29 @@ def show(view: View) -> None:
 
 
 def _list(view: View) -> None:
-    findings = searched(
-        view.chosen_findings(), ("id", "kind", "summary", "nodes", "jobs"), "Node, job or any word"
-    )
+    state, order = _asked("state", _STATES), _asked("order", _ORDERS)
+    findings = view.chosen_findings()
+    if state:
+        findings = findings.filter(view.open_at_end() == (state == "open"))
+    findings = findings.sort(_SORT_KEYS[order], descending=True, nulls_last=True, maintain_order=True)
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        findings = searched(findings, ("id", "kind", "summary", "nodes", "jobs"), "Node, job or any word")
+        label = "At the period's end" if view.is_past else "Show"
+        st.html(ui.links_to_choose(label, "state", _STATES, state), width="content")
+        st.html(ui.links_to_choose("Order", "order", _ORDERS, order), width="content")
     ui.html(markup.title("Incidents", tally(findings)))
     if (hidden := view.findings.height - findings.height) > 0:
         ui.html(markup.aside(f"The period, the filters and the search hide {counted(hidden, 'other')}."))
+    ui.html(view.once(handled).trouble)
+    show_some(findings, partial(cards, view), "incidents-listed")
 
-    def cards(rows: pl.DataFrame) -> str:
-        return "".join(markup.card(row, view.finding_link(row["id"]), view.zone) for row in rows.to_dicts())
 
-    show_some(findings, cards, "incidents-listed")
+def _asked(name: str, choices: Mapping[str, str]) -> str:
+    if (value := st.query_params.get(name, "")) not in choices:
+        raise UserError(
+            f"The address has {name}={value}, which is none of {', '.join(filter(None, choices))}."
+        )
+    return value
 
 
 def _incident(view: View, finding: Finding) -> None:
@@ -94,7 +118,7 @@ def _verdict(view: View, finding: Finding) -> str:
     return (
         f'<div class="gl-verdict"><div>{markup.heading(finding)}</div>'
         f'<p class="gl-summary">{markup.text(finding["summary"])}</p>'
-        f'<p class="gl-next"><b>Next step.</b> {markup.text(finding["action"])} {runbook}</p>'
+        f'<p class="gl-next"><b>Next step.</b> {markup.prose(finding["action"] or "")} {runbook}</p>'
         f"{markup.definitions(facts.items())}</div>"
     )
 

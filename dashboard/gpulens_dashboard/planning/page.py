@@ -38,7 +38,7 @@ _USUAL_POLICIES = ("easy", "sjbf")
 _WAYS_IN = {
     "gpulens jobs import FILE": "adds a history from sacct",
     "gpulens up --demo": WAYS_IN["gpulens up --demo"],
-    "gpulens pipeline --kafka HOST:PORT": "stores the jobs that agents and `gpulens poller` tell of",
+    "gpulens pipeline --kafka HOST:PORT": "stores the jobs that agents and the poller tell of",
 }
 _POLICY_HELP = """
 - `fcfs`: strictly in order of arrival
@@ -92,7 +92,7 @@ def _source(view: View) -> tuple[tuple[str, ...], Study | None]:
         try:
             found = _stored(view.store, view.settings.store, cluster, view.filters.tz, zone)
         except NoStore as error:
-            ui.html(markup.alarm(str(error)))
+            ui.html(markup.trouble(error))
             return ids, None
     with beside:
         if found and len(found.clusters) > 1:
@@ -156,21 +156,21 @@ def _on_request(name: str, asked: object, work: Callable[[], T], *, pressed: boo
     try:
         return _kept(name, asked, work, again=pressed) if pressed or _has(name, asked) else None
     except UserError as error:
-        ui.html(markup.alarm(str(error)))
+        ui.html(markup.trouble(error))
         return None
 
 
 def _show_shape(found: Study) -> None:
     about, unit = found.description, shape.UNITS[found.description.resource]
     ui.html(markup.tiles(shape.tiles(about)))
-    ui.html(*map(markup.aside, about.notes))
+    ui.html(*map(markup.remark, about.notes))
     zone = f"in {about.start.tzinfo}" if about.start else "the trace has no dates"
     if any(each.jobs_per_hour is None for each in about.arrivals):
         zone += "; blank hours are outside the data"
     left, right = st.columns([3, 2], gap="medium")
     if about.demand:
         with left:
-            ui.html(markup.section("Demand", "if no job had to wait"))
+            ui.html(markup.section("Demand", f"if no job had to wait{shape.left_out(about)}"))
             ui.html(shape.demand_chart(about.demand, unit, found.first_start))
     with right:
         ui.html(markup.section("Arrivals", zone))
@@ -230,7 +230,7 @@ def _show_replays(found: Study, source: object) -> None:
             ui.html(markup.alarm("No job would have waited. Try less capacity."))
         waited = comparison.recorded_mean_wait_s
         really = [] if waited is None else [f"In reality the mean wait was {duration(waited)}."]
-        ui.html(markup.table(table), *map(markup.aside, really + comparison.notes))
+        ui.html(markup.table(table), *map(markup.remark, really + comparison.notes))
         ui.download_csv(table, "replays")
 
 
@@ -254,4 +254,4 @@ def _show_packings(found: Study, source: object) -> None:
                 ui.html(markup.aside("No policy would strand a GPU."))
         with right:
             table = outcomes.packing_table(packings.results)
-            ui.html(markup.table(table), *map(markup.aside, packings.notes))
+            ui.html(markup.table(table), *map(markup.remark, packings.notes))

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import polars as pl
 
+from gpulens_core.findings import counted
 from gpulens_core.text import duration
 from gpulens_dashboard import drawing, plot
 from gpulens_dashboard.markup import Tile
@@ -28,13 +29,20 @@ def tiles(found: Description) -> list[Tile]:
         items.append(Tile(f"{unit}-hours", f"{hours:,.0f}" if hours >= 100 else f"{hours:.1f}"))
     if demand:
         installed = f"; there are {demand.installed:,.0f}" if demand.installed else ""
-        items.append(Tile(f"{unit}s needed", f"{demand.p95:,.0f}", f"95% of the time{installed}"))
+        items.append(
+            Tile(f"{unit}s needed", f"{demand.p95:,.0f}", f"95% of the time{installed}{left_out(found)}")
+        )
     for label, spread in {"Median run": found.run_s, "Median wait": found.wait_s}.items():
         if spread:
             items.append(Tile(label, duration(spread.median), f"95% within {duration(spread.p95)}"))
     if used := found.limit_used_pct:
         items.append(Tile("Time limit used", f"{used.median:.0f}%", "by the median job"))
     return items
+
+
+def left_out(found: Description) -> str:
+    """What to add to a figure of demand, which cannot count a job with no run time."""
+    return f"; leaves out {counted(found.never_started, 'job')} not started" * bool(found.never_started)
 
 
 def demand_chart(demand: Demand, unit: str, start: datetime | None) -> str:

@@ -16,12 +16,13 @@ from gpulens_pipeline.analyze.flags import Flags
 
 _OPEN_CHARTS = 3
 _WIDTH = 210
+_FLAG, _WHERE_FLAGS_GO = re.compile(r"(^|\s)--[a-z]"), "Flags go under Options, above."
 
 
 def show(view: View) -> None:
     ui.html(markup.title("Analyze a log"))
     if not view.viewer.may_write:
-        ui.html(markup.alarm("This dashboard is read-only, and takes no files. Use `gpulens analyze`."))
+        ui.html(markup.trouble("This dashboard is read-only, and takes no files. Use `gpulens analyze`."))
         return
     files = st.file_uploader(
         f"Logs of nvidia-smi, DCGM or dmesg, plain or gzipped, up to {size(MAX_BYTES)} in all. "
@@ -35,7 +36,7 @@ def show(view: View) -> None:
         return
     outcome = _kept_outcome(view, files, flags)
     if isinstance(outcome, str):
-        hint = " Flags go under Options, above." if re.search(r"(^|\s)--[a-z]", outcome) else ""
+        hint = f" {_WHERE_FLAGS_GO}" if _FLAG.search(outcome) else ""
         ui.html(markup.alarm(f"Nothing was analyzed.{hint}"))
         st.code("\n".join(map(printable, outcome.splitlines())), language=None, wrap_lines=True)
     else:
@@ -100,7 +101,8 @@ def _show_outcome(view: View, outcome: Outcome) -> None:
     if outcome.finding_count > len(outcome.findings):
         ui.html(markup.aside(f"These are the worst {len(outcome.findings)}. The JSON has them all."))
     for title, lines in outcome.sections.items():
-        ui.html(markup.section(title), *(f"<div>{markup.text(line)}</div>" for line in lines))
+        hint = _WHERE_FLAGS_GO if any(map(_FLAG.search, lines)) else ""
+        ui.html(markup.section(title, hint), *(f"<div>{markup.text(line)}</div>" for line in lines))
     if outcome.better_command:
         ui.html(markup.aside("To allow more checks, record for some minutes with"))
         st.code(outcome.better_command, "bash", wrap_lines=True)
