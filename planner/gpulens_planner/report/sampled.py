@@ -10,6 +10,7 @@ from gpulens_planner.report.period import HOUR_S, Period, after
 
 RUN = ("cluster", "run_id")
 _LONGER_THAN_A_WINDOW = timedelta(hours=1)
+_ROUNDING = 1e-6
 COLUMNS = ("ts", *RUN, "sampled_s", "sampled_pct", "wait_pct", "energy_used_j", "mig_enabled")  # of features
 HOUR_COLUMNS = (
     *("ts", *RUN, "sampled_s", "energy_used_j"),
@@ -19,7 +20,7 @@ _SUMS = ("sampled_s", "measured_s", "busy_s", "sampled_j")
 _STRETCHES = pl.Schema(
     dict.fromkeys(RUN, pl.String())
     | dict.fromkeys(_SUMS, pl.Float64())
-    | dict.fromkeys(("start", "stop", "last_seen"), TIME)
+    | dict.fromkeys(("start", "last_seen"), TIME)
     | {"hourly": pl.Boolean()}
 )
 
@@ -30,7 +31,11 @@ def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
     window_s = pl.max_horizontal(
         "sampled_s", (100 * pl.col("sampled_s") / pl.col("sampled_pct")).fill_nan(None)
     )
-    share = period.seconds_of(start, after(start, window_s)) / window_s
+    # In plain numbers, which cost less than times do for so many rows.
+    in_s = (start - period.since).dt.total_microseconds() / 1e6
+    length_s = (period.until - period.since).total_seconds()
+    outside_s = (-in_s).clip(lower_bound=0) + (in_s - length_s + window_s).clip(lower_bound=0)
+    share = 1 - outside_s / window_s
     seconds = pl.col("sampled_s") * pl.col("share")
     # A GPU under MIG is counted through its slices.
     windows = features.filter(
@@ -41,7 +46,7 @@ def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
     )
     return (
         windows.with_columns(share=share)
-        .filter(pl.col("share") > 0)
+        .filter(pl.col("share") > _ROUNDING)
         .select(
             *RUN,
             sampled_s=seconds,
@@ -49,7 +54,6 @@ def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
             busy_s=seconds * (1 - wait / 100),
             sampled_j=pl.col("energy_used_j") * pl.col("share"),
             start=start,
-            stop=after(start, window_s),
             last_seen=after(start, pl.col("sampled_s")),
             hourly=False,
         )
@@ -70,7 +74,6 @@ def from_hours(hours: pl.LazyFrame, period: Period) -> pl.LazyFrame:
         busy_s=seconds * pl.coalesce("utilization_pct", "sm_active_pct") / 100,
         sampled_j=pl.col("energy_used_j") * share,
         start=start,
-        stop=start + pl.duration(hours=1),
         last_seen=after(start, pl.col("sampled_s")),
         hourly=True,
     )
@@ -83,7 +86,7 @@ def stretches(parts: Iterable[pl.LazyFrame], runs: pl.DataFrame, grain: str | No
     sums = (
         part.filter(wanted)
         .group_by(*RUN, *apart)
-        .agg(*_sums(), pl.min("start"), pl.max("stop", "last_seen", "hourly"))
+        .agg(*_sums(), pl.min("start"), pl.max("last_seen", "hourly"))
         .select(_STRETCHES.names())
         .collect(engine="streaming")
         for part in parts

@@ -76,6 +76,9 @@ def _sampled(stretches: pl.DataFrame, runs: pl.LazyFrame, steps: pl.DataFrame) -
     within = (
         stretches.lazy()
         .join(lives, on=RUN)
+        .with_columns(
+            stop=pl.when("hourly").then(pl.col("start") + pl.duration(hours=1)).otherwise("last_seen")
+        )
         .with_columns(pl.col("start", "stop").clip("began", "ended"))
         .filter(pl.col("start") < pl.col("stop"))
     )
