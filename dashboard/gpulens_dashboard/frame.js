@@ -35,19 +35,26 @@ if (!window.gpulensReady) {
   });
 
   // A chart lists its boxes as [left, right, top, bottom, hint], in thousandths of its size.
+  const unpack = async (packed) => {
+    const { body } = await fetch(`data:;base64,${packed}`);
+    return new Response(body.pipeThrough(new DecompressionStream("deflate"))).json();
+  };
+  let latest;
   const [hint, outline] = ["gl-hint", "gl-pointed"].map((className) =>
     document.body.appendChild(Object.assign(document.createElement("div"), { className, hidden: true })),
   );
-  const point = ({ target, clientX, clientY }) => {
+  const point = async (event) => {
+    const { target, clientX, clientY } = (latest = event);
     const plot = target.closest?.(".gl-plot");
     hint.hidden = outline.hidden = true;
     if (!plot) return;
+    const boxes = await (plot.boxes ??= unpack(plot.dataset.hints));
+    if (event !== latest) return;
     const area = plot.getBoundingClientRect();
     const [across, down] = [area.width / 1000, area.height / 1000];
     const [x, y] = [(clientX - area.x) / across, (clientY - area.y) / down];
-    plot.boxes ??= JSON.parse(plot.dataset.hints);
     const within = (px) =>
-      plot.boxes.findLast(([left, right, top, bottom]) =>
+      boxes.findLast(([left, right, top, bottom]) =>
         Math.max((left - x) * across, (x - right) * across, (top - y) * down, (y - bottom) * down) <= px);
     const box = within(0) ?? within(3);
     if (!box) return;

@@ -46,19 +46,22 @@ def alarm(words: str) -> str:
     return f'<p class="gl-alarm" role="status">{text(words)}</p>'
 
 
-def prose(words: str) -> str:
-    """A message that the command line shares, which has its commands and keys between backticks."""
+def _prose(words: str) -> str:
+    """A message that the command line shares, which has its commands and keys between backticks.
+
+    Not for a finding's words: a job's name in them could pose as a command to run.
+    """
     return _CODE.sub(r"<code>\1</code>", text(words))
 
 
 def remark(message: str) -> str:
-    """An aside of `prose`."""
-    return f'<p class="gl-aside">{prose(message)}</p>'
+    """An aside of `_prose`."""
+    return f'<p class="gl-aside">{_prose(message)}</p>'
 
 
 def trouble(message: object) -> str:
-    """An alarm of `prose`, such as an error."""
-    return f'<p class="gl-alarm" role="status">{prose(str(message))}</p>'
+    """An alarm of `_prose`, such as an error."""
+    return f'<p class="gl-alarm" role="status">{_prose(str(message))}</p>'
 
 
 def title(words: str, note: str = "") -> str:
@@ -104,7 +107,7 @@ def heading(finding: Mapping[str, Any], handled: Iterable[str] = ()) -> str:
 def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str], zone: tzinfo = UTC) -> str:
     lines = details(finding, in_full=True) | {"When": period(finding, zone)}
     values = {name: text(value) for name, value in lines.items()}
-    values |= {"Next step": prose(finding["action"] or ""), "Id": text(finding["id"])}
+    values |= {"Next step": text(finding["action"] or ""), "Id": text(finding["id"])}
     kind = finding["kind"]
     runbook = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
     return (

@@ -4,6 +4,8 @@ A chart library would cost the browser two seconds a page. frame.js shows the hi
 """
 
 import math
+import zlib
+from base64 import b64encode
 from collections.abc import Container, Iterable, Mapping, Sequence
 from datetime import tzinfo
 from itertools import groupby
@@ -78,13 +80,11 @@ class Plot(NamedTuple):
         *values, words, colours = zip(*boxes, strict=True) if boxes else [()] * len(Box._fields)
         axes = (self.x, self.x, self.y, self.y)
         edges = [axis.places(edge).tolist() for axis, edge in zip(axes, values, strict=True)]
-        hints = msgspec.json.encode([box for box in zip(*edges, words, strict=True) if box[-1]]).decode()
-        for sign in "<>&'":  # Streamlit drops an attribute that looks like markup, even escaped
-            hints = hints.replace(sign, f"\\u{ord(sign):04x}")
+        hints = _packed([box for box in zip(*edges, words, strict=True) if box[-1]])
         return (
             f'<figure class="gl-chart" style="--gutter:{self.gutter_px}px">'
             f"<figcaption><b>{markup.text(title)}</b>{legend}</figcaption>"
-            f"""<div class="gl-plot" style="height:{self.height_px}px" data-hints='{hints}'>"""
+            f'<div class="gl-plot" style="height:{self.height_px}px" data-hints="{hints}">'
             f"{_labels(self.y, 'gl-y', 'top')}{_labels(self.x, 'gl-x', 'left')}"
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {SIZE} {SIZE}" preserveAspectRatio="none">'
             f"{_filled(zip(colours, *edges, strict=True))}{marks}</svg></div>{markup.aside(note) if note else ''}</figure>"
@@ -96,6 +96,11 @@ class Plot(NamedTuple):
         xs, ys = zip(*points, strict=True)
         across, down = self.x.places(xs), self.y.places(ys).clip(edge, SIZE - edge).round().astype(int)
         return " ".join(map("{:g},{}".format, across.tolist(), down.tolist()))
+
+
+def _packed(hints: object) -> str:
+    """They would be most of a page's bytes, and Streamlit drops an attribute that looks like markup."""
+    return b64encode(zlib.compress(msgspec.json.encode(hints), 1)).decode()
 
 
 def _labels(axis: Axis, style: str, side: str) -> str:

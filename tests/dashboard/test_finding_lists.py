@@ -75,8 +75,8 @@ def test_each_link_to_more_leads_to_its_own_list(store):
     assert listed(then) == []
 
 
-def test_figures_and_commands_read_as_words():
-    row = finding("a", evidence='{"waiting_gpu_seconds": 5484, "peak_bytes": 0}', action="Run `a <b>`.")
+def test_figures_read_as_words_and_a_name_in_an_action_cannot_pose_as_a_command():
+    row = finding("a", evidence='{"waiting_gpu_seconds": 5484, "peak_bytes": 0}', action="Move `a <b>`.")
     assert [*map(label_of, figures(row)), label_of("waiting_gpus")] == ["waiting", "peak", "waiting GPUs"]
     assert figures(row)["waiting_gpu_seconds"] == "1.5 GPU-hours"
-    assert "Run <code>a &lt;b&gt;</code>." in markup.verdict(row, str)
+    assert "Move `a &lt;b&gt;`." in markup.verdict(row, str)

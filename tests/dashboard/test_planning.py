@@ -1,6 +1,5 @@
 """The Planning page."""
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -13,7 +12,7 @@ from gpulens_dashboard.planning.study import Choices, replayed, study
 from gpulens_planner.workload.accounts import read_store
 from gpulens_planner.workload.demand import Demand, Period
 from support.job_history import HOUR, jobs_of, node, run, waiting
-from support.pages import READER, html_of, open_page, text_of
+from support.pages import READER, hints_in, html_of, open_page, text_of
 from support.results import HOSTILE, at, commit, table
 
 TRACE = b"submit_s,run_s,gpus\n0,600,4\n60,600,4\n120,600,8\n"
@@ -68,7 +67,7 @@ def test_demand_keeps_the_jobs_that_still_run_and_owns_up_to_those_that_wait(sto
 def test_demand_is_drawn_over_the_time_that_it_covers():
     periods = [Period(86_400.0 * day, 1, 1) for day in (30, 31, 32)]
     chart = shape.demand_chart(Demand(None, 1, 1, 1, 1, 1, periods), "GPU", None)
-    first, _, last = json.loads(chart.split("data-hints='")[1].split("'")[0])
+    first, _, last = hints_in(chart)
     assert (first[:4], first[4][:9]) == ([0, 333.3, 0, 1000], "Day 30.00")
     assert (last[:4], last[4][:9]) == ([666.7, 1000, 0, 1000], "Day 32.00")
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 from base64 import b64decode
 from html import unescape
 from typing import NamedTuple
@@ -56,8 +57,12 @@ class Drawn(NamedTuple):
 
 def charts_of(app):
     """By title."""
-    found = re.findall(r"<figcaption><b>(.*?)</b>.*?data-hints='(.*?)'.*?base64,(.*?)\"", _as_sent(app))
-    return {unescape(title): Drawn(b64decode(svg).decode(), json.loads(hints)) for title, hints, svg in found}
+    found = re.findall(r'<figcaption><b>(.*?)</b>(.*?);base64,(.*?)"', _as_sent(app))
+    return {unescape(title): Drawn(b64decode(svg).decode(), hints_in(html)) for title, html, svg in found}
+
+
+def hints_in(chart):
+    return json.loads(zlib.decompress(b64decode(re.search('data-hints="([A-Za-z0-9+/=]*)"', chart)[1])))
 
 
 def links_of(app):

@@ -1,4 +1,3 @@
-import json
 import re
 from datetime import UTC
 from math import inf, nan
@@ -12,6 +11,7 @@ from gpulens_dashboard.charts import line_chart
 from gpulens_dashboard.heat import happenings_chart
 from gpulens_dashboard.panels import OVERVIEW
 from gpulens_dashboard.series import draw
+from support.pages import hints_in
 from support.results import HOSTILE, at, features
 
 
@@ -57,5 +57,5 @@ def test_names_stay_text_in_labels_and_hints():
     )
     html = happenings_chart(bars, (at(0), at(60)), UTC, 100)
     assert "<img" not in html
-    ((*_, hint),) = json.loads(re.search("data-hints='([^'<>&]*)'", html)[1])
+    ((*_, hint),) = hints_in(html)
     assert hint.endswith("it's <b> &lt;")

@@ -118,7 +118,7 @@ def _verdict(view: View, finding: Finding) -> str:
     return (
         f'<div class="gl-verdict"><div>{markup.heading(finding)}</div>'
         f'<p class="gl-summary">{markup.text(finding["summary"])}</p>'
-        f'<p class="gl-next"><b>Next step.</b> {markup.prose(finding["action"] or "")} {runbook}</p>'
+        f'<p class="gl-next"><b>Next step.</b> {markup.text(finding["action"] or "")} {runbook}</p>'
         f"{markup.definitions(facts.items())}</div>"
     )
 

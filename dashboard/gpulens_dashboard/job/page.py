@@ -168,8 +168,7 @@ def _profile(view: View, run: Run, findings: pl.DataFrame) -> str:
 
 
 def _headline(label: str, words: str) -> str:
-    shown = markup.prose if label == "Next step" else markup.text
-    return f'<p class="gl-summary"><b>{label}.</b> {shown(words)}</p>'
+    return f'<p class="gl-summary"><b>{label}.</b> {markup.text(words)}</p>'
 
 
 def _span(view: View, run: Run) -> Span:
