@@ -1,6 +1,7 @@
 """What a store has heard lately. No findings means health only while the data is fresh."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import cache, cached_property, partial
@@ -12,11 +13,14 @@ from gpulens_core.findings import counted, zoned_clock
 from gpulens_core.store.damage import whole
 from gpulens_core.store.frames import scan_columns
 from gpulens_core.store.layout import Store
+from gpulens_core.store.names import origin
 from gpulens_core.store.read import day_of, reading
 from gpulens_core.store.space import stored_s
 from gpulens_core.text import duration
 
 LATELY = timedelta(minutes=5)
+_LAST_COMMITS = 3  # a node may sample only once in two commits
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _COLUMNS = ("ts", "simulated", "cluster", "node", "gpu", "gpu_uuid")
 WAYS_IN = {
     "gpulens up": "watches this machine",
@@ -31,6 +35,7 @@ class Freshness:
     newest: datetime | None  # None in an empty store
     read_nodes: Callable[[], pl.DataFrame]
     now: datetime
+    clusters: Sequence[str] = ()  # those of the last commits
 
     @cached_property
     def nodes(self) -> pl.DataFrame:
@@ -72,11 +77,19 @@ def freshness(store: Store, now: datetime) -> Freshness:
         until_s = min(at_least.timestamp(), written[last_written[0]]) if at_least else 0
         cutoff = until_s - LATELY.total_seconds()
         files = whole(file for file, moment in written.items() if moment >= cutoff or file in last_written)
-        windows = _Windows(files)
-        newest = windows.newest(limit) or windows.newest(datetime.max.replace(tzinfo=UTC))
+        windows, latest = _Windows(files), _Windows(_last_of_each_lane(files))
+        newest = latest.newest(limit) or windows.newest(limit) or windows.newest(_NEVER)
         if newest is None:
             return Freshness(None, pl.DataFrame, now)
-        return Freshness(newest, partial(_heard, store, windows, newest), now)
+        return Freshness(newest, partial(_heard, store, windows, newest), now, latest.clusters(newest))
+
+
+def _last_of_each_lane(files: list[PurePath]) -> list[PurePath]:
+    """Most pages need no more than these, a quarter of the last minutes' files."""
+    lanes = defaultdict(list)
+    for file in sorted(files, key=origin):
+        lanes[origin(file)[0], day_of(file)].append(file)
+    return [file for own in lanes.values() for file in own[-_LAST_COMMITS:]]
 
 
 class _Windows:
@@ -94,6 +107,10 @@ class _Windows:
     def newest(self, limit: datetime) -> datetime | None:
         by_day = (pl.concat(self.of_day(day)).filter(pl.col("ts") <= limit) for day in self._days)
         return next(filter(None, (rows.select(pl.max("ts")).collect().item() for rows in by_day)), None)
+
+    def clusters(self, newest: datetime) -> list[str]:
+        lately = pl.concat(self.of_day(newest.date())).filter(pl.col("ts") >= newest - LATELY)
+        return lately.select("cluster").drop_nulls().unique().collect()["cluster"].to_list()
 
 
 def _heard(store: Store, windows: _Windows, newest: datetime) -> pl.DataFrame:

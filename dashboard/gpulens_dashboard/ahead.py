@@ -49,8 +49,6 @@ def _read(settings: Settings, query: Query) -> None:
         _begun[_key(query)] = view
         if page.needs_data and view.newest:
             view.findings  # noqa: B018 (every such page needs them)
-            if "cluster" in page.filters:
-                view.fresh.nodes  # noqa: B018 (for the filter's choices)
             if more := getattr(import_module(f"gpulens_dashboard.{page.module}"), "read_ahead", None):
                 more(view, last)
     except (Exception, pl.exceptions.PanicException):

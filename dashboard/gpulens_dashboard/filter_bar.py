@@ -87,8 +87,8 @@ def _or_worse(severity: str) -> str:
 
 def _names(view: View, column: str) -> list[str]:
     """Those that cost nothing to list. Any other can be typed."""
-    frames = (view.findings, view.fresh.nodes)
-    return sorted({name for rows in frames if column in rows.columns for name in rows[column].drop_nulls()})
+    live = view.fresh.clusters if column == "cluster" else ()
+    return sorted({*view.findings[column].drop_nulls().unique(), *live})
 
 
 def _period(view: View, own_period: str | None) -> None:

@@ -87,7 +87,8 @@ class Plot(NamedTuple):
             f'<div class="gl-plot" style="height:{self.height_px}px" data-hints="{hints}">'
             f"{_labels(self.y, 'gl-y', 'top')}{_labels(self.x, 'gl-x', 'left')}"
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {SIZE} {SIZE}" preserveAspectRatio="none">'
-            f"{_filled(zip(colours, *edges, strict=True))}{marks}</svg></div>{markup.aside(note) if note else ''}</figure>"
+            f"{_filled(zip(colours, *edges, strict=True))}{marks}</svg></div>"
+            f"{markup.aside(note) if note else ''}</figure>"
         )
 
     def _path(self, points: Iterable[Point]) -> str:

@@ -37,6 +37,7 @@ _USUAL_METRICS = {
 
 
 def read_ahead(view: View, query: Mapping[str, str]) -> None:
+    view.fresh.nodes  # noqa: B018 (the page's first line counts them)
     view.once(_heat, _metric(view, query))
     view.once(_hours)
     view.once(handled)

@@ -8,7 +8,7 @@ import polars as pl
 
 from gpulens_core.hourly import HOURLY
 from gpulens_core.store.damage import whole
-from gpulens_core.store.footers import parts_of
+from gpulens_core.store.footers import rows_up_to
 from gpulens_core.store.frames import scan_columns
 from gpulens_core.store.names import TableFile
 from gpulens_core.store.read import scan_files
@@ -40,19 +40,25 @@ def samples(features: Days, hours: Days, runs: pl.DataFrame, period: Period) -> 
         if day in hours and (settled or day not in features):
             yield sampled.from_hours(_scan(hours[day], HOURLY), period)
         else:
-            yield from _spliced(_whole(features[day]), _whole(hours.get(day, [])), runs, period)
+            own_hours = _whole(hours.get(day, []))
+            yield from _spliced(features[day], own_hours, runs, period, is_last=day >= newest_rolled_up)
 
 
 def _spliced(
-    features: list[TableFile], hours: list[TableFile], runs: pl.DataFrame, period: Period
+    features: list[TableFile], hours: list[TableFile], runs: pl.DataFrame, period: Period, *, is_last: bool
 ) -> Iterator[pl.LazyFrame]:
     """Whole hours from the rollup; the period's edges, and commits that it has yet to count, from windows."""
     lanes = {file.lane for file in features}
     hours = [file for file in hours if file.lane in lanes]
-    rolled_up = _scan(hours, HOURLY).filter(period.since <= _TS, period.until >= _TS + _HOUR)
-    # The newest hour does not tell how far into it a run has got.
-    newest = _TS.filter(_of(runs.filter(pl.col("end").is_null()))).max().fill_null(_TS.max())
-    rows = rolled_up.select(sampled.HOUR_COLUMNS).collect().filter(newest > _TS)
+    last_counted = {file.lane: file.number for file in hours}
+    touched = _scan(hours, HOURLY).filter(period.since < _TS + _HOUR, period.until > _TS)
+    touched = touched.select(sampled.HOUR_COLUMNS).collect()
+    rows = touched.filter(period.since <= _TS, period.until >= _TS + _HOUR)
+    if is_last and all(file.number <= last_counted.get(file.lane, 0) for file in features):
+        # An hour does not tell how far into it a run has got, and there is no later window that does.
+        rows = rows.filter(
+            _TS.filter(_of(runs.filter(pl.col("end").is_null()))).max().fill_null(_TS.max()) > _TS
+        )
     if rows.is_empty():
         yield from (sampled.from_features(windows, period) for windows, _ in _windows(features, {}))
         return
@@ -63,7 +69,9 @@ def _spliced(
     of_inexact = _of(inexact) if inexact.height else pl.lit(False)
     yield sampled.from_hours(rows.lazy().filter(~of_inexact), period)
     not_in_rows = (first > _TS) | (last <= _TS) | of_inexact
-    for windows, counted in _windows(features, {file.lane: file.number for file in hours}):
+    if touched.filter(not_in_rows).is_empty():
+        features = [file for file in features if file.number > last_counted.get(file.lane, 0)]
+    for windows, counted in _windows(features, last_counted):
         yield sampled.from_features(windows.filter(not_in_rows) if counted else windows, period)
 
 
@@ -74,15 +82,13 @@ def _of(runs: pl.DataFrame) -> pl.Expr:
 def _windows(files: list[TableFile], last_counted: dict[str, int]) -> Iterator[tuple[pl.LazyFrame, bool]]:
     """With whether the rollup has counted them. It may have stopped within a merged file."""
     paths = defaultdict(list)
-    for file in files:
-        number = last_counted.get(file.lane)
-        if number and file.swap and file.number > number:
-            count = sum(part.rows for part in parts_of(file.path) if part.commit <= number)
-            if count:
-                rows = scan_files([file.path], "features")
-                yield from ((rows.head(count), True), (rows.slice(count), False))
-                continue
-        paths[file.number <= (number or 0)].append(file.path)
+    for file in _whole(files):
+        number = last_counted.get(file.lane, 0)
+        if file.swap and 0 < number < file.number and (count := rows_up_to(file.path, number)):
+            rows = scan_files([file.path], "features")
+            yield from ((rows.head(count), True), (rows.slice(count), False))
+        else:
+            paths[file.number <= number].append(file.path)
     for counted, own in paths.items():
         yield from ((windows, counted) for windows in scan_columns(own, "features", sampled.COLUMNS))
 
