@@ -19,11 +19,11 @@ if (!window.gpulensReady) {
   for (const event of ["wheel", "pointerdown", "keydown"]) document.addEventListener(event, settle, true);
 
   // A link between pages would load all of Streamlit anew. It follows the history without that.
-  const go = (address, step) => {
+  const go = (address, step, top = 0) => {
     history.replaceState({ ...history.state, gpulensTop: main()?.scrollTop }, "");
     history[step](null, "", address);
-    dispatchEvent(new PopStateEvent("popstate"));
-    main()?.scrollTo(0, 0);
+    dispatchEvent(new PopStateEvent("popstate", { state: { gpulensTop: top } }));
+    main()?.scrollTo(0, top);
   };
 
   document.addEventListener("click", (click) => {
@@ -31,7 +31,7 @@ if (!window.gpulensReady) {
     const address = click.target.closest('a[href^="?"]')?.getAttribute("href");
     if (!address || click.ctrlKey || click.metaKey || click.shiftKey || click.altKey) return;
     click.preventDefault();
-    go(address, "pushState");
+    go(address, "pushState", click.target.closest(".gl-choices") ? main().scrollTop : 0);
   });
 
   // A chart lists its boxes as [left, right, top, bottom, hint], in thousandths of its size.

@@ -17,7 +17,8 @@ from gpulens_dashboard.peers import GPU
 from gpulens_dashboard.queries import stored_for
 from gpulens_dashboard.ranks import MEASURES
 
-MOST_GPU_TIME = timedelta(hours=384)  # 138,000 windows of 10 s, to be read within a second
+# 115,000 windows of 10 s, to be read within a second. For 128 GPUs that just covers the lag of `gpu_hourly`.
+MOST_GPU_TIME = timedelta(hours=320)
 MOST_EVENTS = 500
 HOUR_S = 3600
 GPUS_IN_A_NODE = 8  # only to reckon how much there is to read

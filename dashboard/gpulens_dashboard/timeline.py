@@ -5,7 +5,6 @@ from datetime import datetime, tzinfo
 from typing import NamedTuple
 
 import polars as pl
-import streamlit as st
 
 from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, plot, ranks, ui
@@ -68,10 +67,9 @@ class Timeline:
 
     def show(self) -> None:
         if self._measures:
-            with st.container(gap="xsmall"):
-                ui.html(markup.section("GPUs side by side"))
-                bound = ui.bound("metric", self._column)
-                st.radio("Measure", self._measures, 0, _title, horizontal=True, **bound)
+            titles = {name: _title(name) for name in self._measures}
+            choices = ui.links_to_choose("Measure", "metric", titles, self._column)
+            ui.html(markup.section("GPUs side by side"), choices)
             if self._address.metric not in ("", self._column):
                 ui.html(markup.alarm(f"There is no {self._address.metric} to show here in this time."))
         for piece in self._pieces:

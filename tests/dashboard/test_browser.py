@@ -201,6 +201,18 @@ def test_back_returns_to_the_readers_place_in_a_list(page, url):
     page.wait_for_function(f"{top} === {place}")
 
 
+def test_another_measure_is_drawn_where_the_reader_is(page, url):
+    page.set_viewport_size({"width": 1280, "height": 400})
+    page.goto(f"{url}?page=node&node=sim-node01")
+    settle(page, "Node")
+    top = "document.querySelector('.stMain').scrollTop"
+    page.evaluate(f"{top} = 60")
+    page.get_by_role("link", name="Memory", exact=True).dispatch_event("click")
+    expect(page.locator(".gl-chart").first).to_contain_text("Memory (%, highest)")
+    settle(page, "Node")
+    assert (page.evaluate(top), page.url.endswith("metric=memory_used_pct")) == (60, True)
+
+
 def shared(tmp_path, **settings):
     """A store with one finding, and the flags for a [dashboard] section."""
     store = Store.create(str(tmp_path / "store"))

@@ -287,5 +287,5 @@ def test_a_wide_jobs_end_is_read_in_detail_and_the_rest_by_the_hour(store):
     hours = conform(features([0, 3600], power_w=300.0), SCHEMAS["gpu_hourly"])
     commit(store, features=features([1800, 35_000], power_w=300.0), gpu_hourly=hours)
     past = history.history_of(store, pl.col("node") == "n1", 512, (at(1800), at(36_000)), panels.JOB)
-    assert past.part == (at(36_000) - timedelta(minutes=45), at(36_000))
+    assert past.part == (at(36_000) - timedelta(minutes=37.5), at(36_000))
     assert (past.rows["ts"].to_list(), past.hours["ts"].to_list()) == ([at(35_000)], [at(0), at(3600)])

@@ -67,10 +67,10 @@ def test_a_measure_without_hourly_figures_still_gets_a_map_that_ends_with_the_da
 def test_later_undoes_earlier_and_both_keep_the_measure(days, page):
     app = open_page(days, **page)
     assert "Later" not in text_of(app)
-    earlier = query_of(app.radio[0].set_value("power_w").run(), "Earlier")
-    assert "power_w" in app.query_params["metric"]
+    earlier = query_of(open_page(days, **query_of(app, "Power")), "Earlier")
+    assert earlier["metric"] == "power_w"
     app = open_page(days, **earlier)
-    assert app.radio[0].value == "power_w"
+    assert "aria-current=true>Power<" in html_of(app)
     assert query_of(open_page(days, **query_of(app, "Earlier")), "Later") == earlier
     assert query_of(app, "Later") == {name: value for name, value in earlier.items() if name != "until"}
 
@@ -79,7 +79,7 @@ def test_a_measure_that_is_not_there_is_said_to_be_missing(days):
     app = open_page(days, **NODE, metric=HOSTILE)
     assert "There is no <img" in text_of(app)
     assert "<img" not in html_of(app)
-    assert app.radio[0].value == "utilization_pct"
+    assert "aria-current=true>Utilization<" in html_of(app)
 
 
 @pytest.fixture
