@@ -65,12 +65,8 @@ def _parts(files: Sequence[PurePath], table: str) -> list[pl.LazyFrame]:
     sizes = sizes_of(files)
     by_size = sorted(files, key=sizes.__getitem__)
     count = sum(total <= _READ_WHOLE_BYTES for total in accumulate(map(sizes.__getitem__, by_size)))
-    return [_read_whole(tuple(by_size[:count]), table).lazy(), *_contenders(by_size[count:], table)]
-
-
-@lru_cache(maxsize=2)  # a page may ask twice
-def _read_whole(files: tuple[PurePath, ...], table: str) -> pl.DataFrame:
-    return pl.union(_contenders(files, table)).collect().rechunk()
+    smallest = pl.union(_contenders(by_size[:count], table)).collect().rechunk()
+    return [smallest.lazy(), *_contenders(by_size[count:], table)]
 
 
 def _contenders(files: Sequence[PurePath], table: str) -> list[pl.LazyFrame]:

@@ -8,9 +8,8 @@ from gpulens_core.feature_columns import FEATURE_DOCS
 from gpulens_core.store.frames import scan_columns
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import files_between, reading
-from gpulens_core.store.revisions import latest
 from gpulens_core.tables import SCHEMAS
-from gpulens_dashboard.queries import accounts_reach, stored_since
+from gpulens_dashboard.queries import accounts_reach, runs_since, stored_since
 from gpulens_planner.report.ledger import gpu_runs
 from gpulens_planner.report.period import Period
 from gpulens_planner.report.reading import read_accounts
@@ -57,7 +56,6 @@ def readings(store: Store, metric: str, span: tuple[datetime, datetime], *wanted
 
 def accounts(store: Store, period: Period, findings: pl.DataFrame, *wanted: pl.Expr) -> Accounts:
     """Without all the waits: a job that is still queued may have been written long ago."""
-    with reading(store):
-        files = stored_since(store, "jobs", accounts_reach(store, period.since, findings))
-        jobs = latest(files, "jobs", *wanted)
+    reach = accounts_reach(store, period.since, findings)
+    jobs = runs_since(store, reach, (pl.col("end") >= reach).fill_null(True), *wanted)
     return read_accounts(store, period, gpu_runs(jobs), findings)

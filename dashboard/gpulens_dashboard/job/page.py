@@ -15,11 +15,13 @@ from gpulens_core.text import duration
 from gpulens_dashboard import history, markup, panels, timeline, ui
 from gpulens_dashboard.drawing import Span
 from gpulens_dashboard.listing import list_address, node_links, searched, show_some
+from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.view import View
 from gpulens_planner.advice.stored import advice_for_run
 from gpulens_planner.advice.wording import grounds
 
 _SEARCHED = ("job_id", "job", "run_id", "user", "account", "namespace", "state", "bottleneck", "nodes")
+_RECENT = timedelta(hours=1)
 _WINDOW = timedelta(minutes=1)  # the window that holds the start begins before it
 _STYLE = """<style>
 .gl-profile .gl-facts { columns: 25em; }
@@ -48,8 +50,8 @@ def show(view: View) -> None:
 
 
 def _runs_called(view: View, name: str) -> pl.DataFrame:
-    """The newest first. A link has the id, which is quicker to look for."""
-    runs = read(view.store, "jobs", pl.col("id") == name)
+    """The newest first. A link has the id, mostly of a recent run, which spares reading the history."""
+    runs = runs_since(view.store, view.present - _RECENT, pl.col("id") == name)
     if runs.is_empty():
         runs = read(view.store, "jobs", pl.any_horizontal(job_choice.senses_of(name)))
     return job_choice.named(runs, name) if runs.height else runs
