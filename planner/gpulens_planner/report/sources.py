@@ -51,8 +51,8 @@ def _spliced(
     lanes = {file.lane for file in features}
     hours = [file for file in hours if file.lane in lanes]
     last_counted = {file.lane: file.number for file in hours}
-    touched = _scan(hours, HOURLY).filter(period.since < _TS + _HOUR, period.until > _TS)
-    touched = touched.select(sampled.HOUR_COLUMNS).collect()
+    rolled_up = _scan(hours, HOURLY).select(sampled.HOUR_COLUMNS)
+    touched = rolled_up.filter(period.since - _HOUR < _TS, period.until > _TS).collect()
     rows = touched.filter(period.since <= _TS, period.until >= _TS + _HOUR)
     if is_last and all(file.number <= last_counted.get(file.lane, 0) for file in features):
         # An hour does not tell how far into it a run has got, and there is no later window that does.
