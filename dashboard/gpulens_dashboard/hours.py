@@ -44,6 +44,8 @@ def _kept(key: tuple[str | None, ...], _read: Callable[[], T]) -> T:
 
 
 def amount(gpu_h: float) -> str:
+    if 0 < gpu_h < 0.005:
+        return "under 0.01"
     return f"{gpu_h:,.{2 if 0 < gpu_h < 1 else 1 if gpu_h < 1000 else 0}f}"
 
 

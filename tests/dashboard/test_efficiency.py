@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from gpulens_dashboard import ui
+from gpulens_dashboard import hours, ui
 from gpulens_dashboard.efficiency.page import MOST_GROUPS
 from gpulens_dashboard.plot import Plot
 from gpulens_dashboard.spreadsheet import safe_csv
@@ -140,3 +140,7 @@ def test_a_long_table_is_cut_and_its_total_and_download_are_not(store, handed):
 def test_a_bad_address_is_explained(busy, query):
     ((name, value),) = query.items()
     assert f"The address has {name}={value}, which is" in text_of(open_page(busy, page="efficiency", **query))
+
+
+def test_a_small_loss_is_not_shown_as_none():
+    assert [*map(hours.amount, (0, 0.001, 0.25, 1234.5))] == ["0.0", "under 0.01", "0.25", "1,234"]

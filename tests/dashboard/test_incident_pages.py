@@ -89,9 +89,10 @@ def test_the_order_and_search_of_jobs_live_in_the_address(store):
     words = text_of(app)
     assert words.index("train-old") < words.index("train-new")
     assert "serve" not in words
-    words = text_of(app.radio[0].set_value("largest").run())
+    assert "order=largest" in html_of(app)
+    app.query_params["order"] = "largest"
+    words = text_of(app.run())
     assert words.index("train-new") < words.index("train-old")
-    assert "largest" in app.query_params["order"]
 
 
 def test_a_store_of_imported_jobs_ends_where_its_running_job_was_listed(store):

@@ -69,20 +69,17 @@ def _runs_listed(view: View) -> pl.DataFrame:
 
 def _list(view: View) -> None:
     runs = view.once(_runs_listed)
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         runs = job_choice.newest_first(searched(runs, _SEARCHED, "Id, name, user, node or state"))
         order = st.query_params.get("order", "")
         order = order if order in _ORDERS else "newest"
-        st.radio("Order", list(_ORDERS), 0, _order_in_words, horizontal=True, **ui.bound("order", order))
+        choices = {each: each.replace("-", " ").capitalize() for each in _ORDERS}
+        st.html(ui.links_to_choose("Order", "order", choices, order), width="content")
     if column := _ORDERS[order]:
         runs = runs.sort(column, descending=True, nulls_last=True, maintain_order=True)
     lag = markup.aside("A running job's figures are up to about ten minutes old.")
     ui.html(markup.title("Jobs", f"{counted(runs.height, 'run')} in this period"), lag)
     show_some(runs, lambda some: _table(view, some), "jobs-listed")
-
-
-def _order_in_words(order: str) -> str:
-    return order.replace("-", " ").capitalize()
 
 
 def _table(view: View, runs: pl.DataFrame) -> str:
