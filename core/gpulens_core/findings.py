@@ -32,6 +32,7 @@ KINDS = (
 SEVERITIES = ("info", "warning", "critical")
 # A lost GPU or a job about to die has no price yet, and must not sink below all that have one.
 URGENT = pl.col("lost_gpu_seconds").is_null() & (pl.col("severity") == "critical")
+_NOT_ENDED = pl.col("end").is_null()
 _MOST_NAMED = 4
 _COST = "_gpu_seconds"
 _ACRONYMS = {
@@ -169,10 +170,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def tally(findings: pl.DataFrame) -> str:
+def tally(findings: pl.DataFrame, is_open: pl.Expr = _NOT_ENDED) -> str:
     """One sentence that counts the findings by state and severity."""
     if findings.is_empty():
         return "No findings."
     counts = ((name, (findings["severity"] == name).sum()) for name in reversed(SEVERITIES))
     severities = ", ".join(f"{count:,} {name}" for name, count in counts if count)
-    return f"{counted(findings.height, 'finding')} ({findings['end'].null_count():,} open): {severities}."
+    return f"{counted(findings.height, 'finding')} ({findings.filter(is_open).height:,} open): {severities}."

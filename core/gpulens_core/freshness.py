@@ -20,6 +20,7 @@ from gpulens_core.text import duration
 
 LATELY = timedelta(minutes=5)
 _LAST_COMMITS = 3  # a node may sample only once in two commits
+_USUAL_DELAY_S = 120  # from a window to its commit
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _COLUMNS = ("ts", "simulated", "cluster", "node", "gpu", "gpu_uuid")
 WAYS_IN = {
@@ -78,7 +79,10 @@ def freshness(store: Store, now: datetime) -> Freshness:
         cutoff = until_s - LATELY.total_seconds()
         files = whole(file for file, moment in written.items() if moment >= cutoff or file in last_written)
         windows, latest = _Windows(files), _Windows(_last_of_each_lane(files))
-        newest = latest.newest(limit) or windows.newest(limit) or windows.newest(_NEVER)
+        newest = latest.newest(limit)
+        # Unless those hold only a backlog, or only a node whose clock is behind.
+        if newest is None or newest.timestamp() < written[last_written[0]] - _USUAL_DELAY_S:
+            latest, newest = windows, windows.newest(limit) or windows.newest(_NEVER)
         if newest is None:
             return Freshness(None, pl.DataFrame, now)
         return Freshness(newest, partial(_heard, store, windows, newest), now, latest.clusters(newest))

@@ -51,8 +51,8 @@ def _kinds_px(kinds: Iterable[str]) -> int:
 
 
 def _span_in_words(view: View) -> str:
-    first, last = (clock(moment, view.zone)[:-3] for moment in view.span)
-    words = f"{first} to {last.removeprefix(first[:11])}"
+    first, last = view.span
+    words = f"{clock(first, view.zone)[:-3]} to {view.minute(last, first)}"
     return f"{words}, where the data ends" if view.fresh.stale and not view.filters.until else words
 
 

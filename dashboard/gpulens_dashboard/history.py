@@ -16,11 +16,11 @@ from gpulens_dashboard.panels import Panel, columns_of
 from gpulens_dashboard.peers import GPU
 from gpulens_dashboard.queries import stored_for
 from gpulens_dashboard.ranks import MEASURES
+from gpulens_planner.report.period import HOUR_S
 
 # 115,000 windows of 10 s, to be read within a second. For 128 GPUs that just covers the lag of `gpu_hourly`.
 MOST_GPU_TIME = timedelta(hours=320)
 MOST_EVENTS = 500
-HOUR_S = 3600
 GPUS_IN_A_NODE = 8  # only to reckon how much there is to read
 
 
@@ -67,6 +67,8 @@ def history_of(store: Store, wanted: pl.Expr, gpus: int, span: Span, panels: Seq
 def hours_end(past: History) -> datetime:
     """How far its `hours` reach. The last is mostly only begun."""
     last = past.hours.filter(pl.col("ts") == pl.max("ts"))
+    if last.height == past.hours.height:  # the only one, whose samples may lie anywhere in it
+        return past.span[1]
     sampled_s = last.select(pl.sum("sampled_s").over(GPU).max()).item()
     hour: datetime = last["ts"][0]
     return min(max(hour, past.span[0]) + timedelta(seconds=sampled_s or HOUR_S), hour + timedelta(hours=1))

@@ -6,7 +6,7 @@ from datetime import datetime
 import polars as pl
 import streamlit as st
 
-from gpulens_core.findings import clock, cost, counted
+from gpulens_core.findings import cost, counted
 from gpulens_core.job_profile import Run, counted_until, name_of, state_of
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.view import View
@@ -62,8 +62,7 @@ def run_links(view: View, title: str, runs: pl.DataFrame, none: str, everything:
 def _run_line(view: View, run: Run) -> str:
     lost = run["lost_gpu_seconds"] and f"{cost(run['lost_gpu_seconds'])} lost in all"
     if lost and (moment := counted_until(run)):
-        today = clock(view.present, view.zone)[:11]
-        lost += f" as of {clock(moment, view.zone)[:-3].removeprefix(today)}"
+        lost += f" as of {view.minute(moment, view.present)}"
     gpus = run["gpus"] and counted(run["gpus"], "GPU")
     facts = " · ".join(filter(None, (run["user"] or run["namespace"], gpus, state_of(run), lost)))
     return f"<div>{markup.link(name_of(run), view.link('job', job=run['id']))}{markup.aside(facts)}</div>"

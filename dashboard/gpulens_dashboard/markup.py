@@ -49,7 +49,7 @@ def alarm(words: str) -> str:
 def _prose(words: str) -> str:
     """A message that the command line shares, which has its commands and keys between backticks.
 
-    Not for a finding's words: a job's name in them could pose as a command to run.
+    Not for words that may quote a name or the address, which could then pose as a command to run.
     """
     return _CODE.sub(r"<code>\1</code>", text(words))
 
@@ -106,13 +106,12 @@ def heading(finding: Mapping[str, Any], handled: Iterable[str] = ()) -> str:
 
 def verdict(finding: Mapping[str, Any], runbook_address: Callable[[str], str], zone: tzinfo = UTC) -> str:
     lines = details(finding, in_full=True) | {"When": period(finding, zone)}
-    values = {name: text(value) for name, value in lines.items()}
-    values |= {"Next step": text(finding["action"] or ""), "Id": text(finding["id"])}
+    lines |= {"Next step": finding["action"] or "", "Id": finding["id"]}
     kind = finding["kind"]
     runbook = f' <a class="gl-help" href="{text(runbook_address(kind))}">Runbook</a>' if kind in KINDS else ""
     return (
         f'<div class="gl-verdict"><div>{heading(finding)}{runbook}</div>'
-        f'<p class="gl-summary">{text(finding["summary"])}</p>{_listed(values.items(), "gl-facts")}</div>'
+        f'<p class="gl-summary">{text(finding["summary"])}</p>{definitions(lines.items())}</div>'
     )
 
 
@@ -121,11 +120,7 @@ def evidence(finding: Mapping[str, Any]) -> str:
 
 
 def definitions(lines: Iterable[tuple[str, str]], style: str = "gl-facts") -> str:
-    return _listed(((name, text(value)) for name, value in lines), style)
-
-
-def _listed(lines: Iterable[tuple[str, str]], style: str) -> str:
-    items = "".join(f"<div><dt>{text(name)}</dt><dd>{html}</dd></div>" for name, html in lines)
+    items = "".join(f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in lines)
     return f'<dl class="{style}">{items}</dl>'
 
 

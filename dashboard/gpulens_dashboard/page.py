@@ -71,7 +71,7 @@ def _errors_in_words() -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        ui.html(markup.trouble(error), markup.link("Start again", "?"))
+        ui.html(markup.alarm(str(error)), markup.link("Start again", "?"))
     except (Exception, pl.exceptions.PanicException):
         log.exception("A page failed")
         ui.html(markup.alarm("This page failed. The dashboard's log has the cause."))

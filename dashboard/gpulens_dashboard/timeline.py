@@ -17,6 +17,7 @@ from gpulens_dashboard.listing import folded, node_address
 from gpulens_dashboard.peers import during
 from gpulens_dashboard.series import Figure, draw
 from gpulens_dashboard.view import View
+from gpulens_planner.report.period import HOUR_S
 
 _GUTTER_PX = 140
 _MOST_LISTED = 8
@@ -84,7 +85,7 @@ class Timeline:
         if column not in kept:
             column = ranks.most_telling(gpus, kept, self._findings)
             words += f" {_title(self._column)} has no hourly figures, so this map shows another measure."
-        cells = ranks.cells(hours, gpus, column, history.HOUR_S)
+        cells = ranks.cells(hours, gpus, column, HOUR_S)
         cells = cells.with_columns(end=pl.min_horizontal("end", history.hours_end(self._past)))
         whole = (max(since, hours.select(pl.min("ts")).item()), until)
         yield markup.aside(words)

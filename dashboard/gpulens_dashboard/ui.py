@@ -3,13 +3,14 @@
 import re
 import shlex
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
 import polars as pl
 import streamlit as st
 
+from gpulens_core.errors import UserError
 from gpulens_dashboard import markup
 from gpulens_dashboard.drawing import PALETTE, Spec
 from gpulens_dashboard.spreadsheet import safe_csv
@@ -48,6 +49,15 @@ def address_with(**changes: str | None) -> str:
 def _query_with(changes: Mapping[str, str | list[str] | None]) -> dict[str, str | list[str]]:
     query = {name: st.query_params.get_all(name) for name in st.query_params} | dict(changes)
     return {name: value for name, value in query.items() if value}
+
+
+def asked(name: str, choices: Collection[str]) -> str:
+    """That parameter of the address, or "" if it has none."""
+    if (value := st.query_params.get(name, "")) and value not in choices:
+        raise UserError(
+            f"The address has {name}={value}, which is none of {', '.join(filter(None, choices))}."
+        )
+    return value
 
 
 def links_to_choose(label: str, name: str, choices: Mapping[str, str], chosen: str) -> str:

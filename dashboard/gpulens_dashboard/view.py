@@ -11,7 +11,7 @@ import polars as pl
 
 from gpulens_core import times
 from gpulens_core.errors import UserError
-from gpulens_core.findings import zoned_clock
+from gpulens_core.findings import clock, zoned_clock
 from gpulens_core.freshness import Freshness, freshness
 from gpulens_core.settings import Settings
 from gpulens_core.store.layout import Listing, Store
@@ -143,6 +143,10 @@ class View:
 
     def clock(self, moment: datetime) -> str:
         return zoned_clock(moment, self.zone)
+
+    def minute(self, moment: datetime, beside: datetime) -> str:
+        """With its date only if that is not the other's."""
+        return clock(moment, self.zone)[:-3].removeprefix(clock(beside, self.zone)[:11])
 
     def link(self, page: str | None = None, **parameters: str | datetime | None) -> str:
         """An address that keeps the filters, but for those given here. It is relative, for any base path."""

@@ -80,3 +80,19 @@ def test_figures_read_as_words_and_a_name_in_an_action_cannot_pose_as_a_command(
     assert [*map(label_of, figures(row)), label_of("waiting_gpus")] == ["waiting", "peak", "waiting GPUs"]
     assert figures(row)["waiting_gpu_seconds"] == "1.5 GPU-hours"
     assert "Move `a &lt;b&gt;`." in markup.verdict(row, str)
+
+
+def test_in_a_past_period_the_lists_count_what_was_open_at_its_end(store):
+    found = [finding("later", end=at(3500)), finding("before", node="n2", end=at(900))]
+    commit(store, features=features([0, 3590]), findings=table("findings", found))
+    period = {"since": "2026-03-01T12:00Z", "until": "2026-03-01T12:50Z"}
+    assert "2 findings (1 open)" in text_of(open_page(store, page="incident", **period))
+    worst = re.findall(r"\?[^>]*finding=(\w+)[^>]*>([^<]*)", html_of(open_page(store, page="node", **period)))
+    assert worst == [("later", "thermal_throttling"), ("before", "thermal_throttling (ended)")]
+
+
+@pytest.mark.parametrize("name", ["state", "since", "tz", "page"])
+def test_words_in_the_address_cannot_pose_as_a_command(store, name):
+    commit(store, features=features([0]))
+    html = html_of(open_page(store, **{"page": "incident", name: "`run this`"}))
+    assert ("`run this`" in html, "<code>" in html) == (True, False)

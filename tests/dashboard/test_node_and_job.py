@@ -118,3 +118,11 @@ def test_the_list_of_nodes_tells_open_findings_from_ended_ones(crowded):
     words = text_of(open_page(crowded, page="node"))
     assert "9 \N{EN DASH} thermal_throttling 2026" in words
     assert "\N{EN DASH} 1 thermal_throttling (ended)" in words
+
+
+def test_a_lone_hour_is_drawn_whole_since_its_samples_may_lie_anywhere_in_it(store):
+    hours = conform(features([0], sampled_s=1200.0, power_w=300.0), SCHEMAS["gpu_hourly"])
+    commit(store, features=features([2400, 2 * DAY_S - 10], loaded_clock_mhz=1900.0), gpu_hourly=hours)
+    charts = charts_of(open_page(store, **NODE, since="7d", metric="loaded_clock_mhz"))
+    ((left, right, *_),) = charts["Power (W, mean)"].hints
+    assert right - left == pytest.approx(1000 / 48, abs=0.2)

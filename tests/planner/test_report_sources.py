@@ -45,3 +45,13 @@ def test_the_rollup_changes_no_total(tmp_path, seed):
         )
         assert got == pytest.approx(expected)
         assert expected[-1] > 0
+
+
+def test_an_unfinished_run_that_began_within_its_last_hour_counts_to_its_last_sample(tmp_path):
+    store, measured = Store.create(str(tmp_path)), {"sampled_s": 60, "utilization_pct": 90, "wait_pct": 10}
+    put(store, "samples-a-0", features=features(range(2400, 3480, 60), run_id="r", **measured))
+    tidy(store, at=2 * HOUR)
+    put(store, "samples-a-1", features=features([3600], "other", **measured))
+    jobs = jobs_of(watched(2400, 540, run_id="r", end=None, state="running"))
+    total = overall(read_report(store, Period(at(0), at(2 * HOUR)), jobs).accounts, "user", Prices())
+    assert total.select("allocated_gpu_h", "used_gpu_h").row(0) == pytest.approx((0.3, 0.27))

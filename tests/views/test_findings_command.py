@@ -7,6 +7,7 @@ import pytest
 from gpulens_core.findings import figures, place
 from gpulens_core.freshness import freshness
 from support.results import HOSTILE, T0, at, commit, features, finding, table
+from support.tidying import put
 
 
 @pytest.fixture
@@ -153,6 +154,14 @@ def test_freshness_opens_no_file_that_was_written_long_before_the_newest_data(st
     os.utime(old, (at(30).timestamp(),) * 2)
     commit(store, features=features([3600]))
     assert freshness(store, at(3630)).newest == at(3600)
+
+
+def test_a_backlog_in_the_last_commits_hides_no_live_data(store):
+    put(store, features=features([0], "live"))
+    for number in (1, 2, 3):
+        put(store, stored=10 * number, features=features([60 * number - 7200], "behind"))
+    fresh = freshness(store, at(40))
+    assert (fresh.newest, fresh.stale) == (T0, False)
 
 
 def test_importing_an_old_log_hides_no_live_data(store):

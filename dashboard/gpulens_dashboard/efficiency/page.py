@@ -70,9 +70,7 @@ def _report(view: View) -> Report:
 
 
 def _choices() -> tuple[str, Prices]:
-    by = st.query_params.get("by") or GROUPINGS[0]
-    if by not in GROUPINGS:
-        raise UserError(f"The address has by={by}, which is none of {', '.join(GROUPINGS)}.")
+    by = ui.asked("by", GROUPINGS) or GROUPINGS[0]
     prices = {name: _price(name) for name in _PRICES}
     with st.container(horizontal=True, gap="xsmall"):
         shown: dict[str, Any] = {"label_visibility": "visible", "width": 170}

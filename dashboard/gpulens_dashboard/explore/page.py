@@ -215,7 +215,7 @@ def _show_rows(
             else:
                 _offer(name, ending, partial(files, ending))
     if trouble:
-        ui.html(markup.trouble(trouble))
+        ui.html((markup.trouble if isinstance(files, str) else markup.alarm)(trouble))
     ui.html(_table(shown, view.zone))
     if view.filters.tz not in (None, "UTC") and shown.select(pl.selectors.datetime(time_zone="*")).width:
         ui.html(markup.aside(f"Times above are in {view.filters.tz}. Downloads and code give them in UTC."))

@@ -14,7 +14,6 @@ from gpulens_alerts.journal import Journal
 from gpulens_alerts.state import RANK, State, worst
 from gpulens_alerts.status import members
 from gpulens_core.errors import UserError
-from gpulens_core.findings import clock
 from gpulens_dashboard import markup
 from gpulens_dashboard.view import View
 
@@ -77,7 +76,6 @@ def _marks(view: View, state: State, orders: Orders) -> dict[str, list[str]]:
                 marks[finding.id].append(f"acknowledged by {taken.by}")
     for name, tracked in state.findings.items():
         if ends := [each.until for each in orders.silences if each.covers(tracked.finding)]:
-            until = clock(datetime.fromtimestamp(max(ends), UTC), view.zone)[:-3]
-            today = clock(view.now, view.zone)[:11]
-            marks[name].append(f"silenced until {until.removeprefix(today)}")
+            until = datetime.fromtimestamp(max(ends), UTC)
+            marks[name].append(f"silenced until {view.minute(until, view.now)}")
     return dict(marks)

@@ -7,7 +7,6 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core.details import details
-from gpulens_core.errors import UserError
 from gpulens_core.findings import KINDS, URGENT, counted, members, period, tally
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.incident import evidence
@@ -66,7 +65,7 @@ def show(view: View) -> None:
 
 
 def _list(view: View) -> None:
-    state, order = _asked("state", _STATES), _asked("order", _ORDERS)
+    state, order = ui.asked("state", _STATES), ui.asked("order", _ORDERS)
     findings = view.chosen_findings()
     if state:
         findings = findings.filter(view.open_at_end() == (state == "open"))
@@ -76,19 +75,11 @@ def _list(view: View) -> None:
         label = "At the period's end" if view.is_past else "Show"
         st.html(ui.links_to_choose(label, "state", _STATES, state), width="content")
         st.html(ui.links_to_choose("Order", "order", _ORDERS, order), width="content")
-    ui.html(markup.title("Incidents", tally(findings)))
+    ui.html(markup.title("Incidents", tally(findings, view.open_at_end())))
     if (hidden := view.findings.height - findings.height) > 0:
         ui.html(markup.aside(f"The period, the filters and the search hide {counted(hidden, 'other')}."))
     ui.html(view.once(handled).trouble)
     show_some(findings, partial(cards, view), "incidents-listed")
-
-
-def _asked(name: str, choices: Mapping[str, str]) -> str:
-    if (value := st.query_params.get(name, "")) not in choices:
-        raise UserError(
-            f"The address has {name}={value}, which is none of {', '.join(filter(None, choices))}."
-        )
-    return value
 
 
 def _incident(view: View, finding: Finding) -> None:

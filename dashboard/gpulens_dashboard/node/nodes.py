@@ -29,16 +29,17 @@ def summed_up(rows: pl.LazyFrame) -> pl.DataFrame:
     )
 
 
-def with_findings(nodes: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
+def with_findings(nodes: pl.DataFrame, findings: pl.DataFrame, is_open: pl.Expr) -> pl.DataFrame:
     """Adds how many `open` and `ended` findings name each, and the worst.
 
     Nodes with findings come first, even if they have gone silent.
     """
+    findings = findings.sort(is_open, descending=True, maintain_order=True)
     named = findings.with_row_index("rank").with_columns(node=_nodes_of()).explode("node").drop_nulls("node")
     counts = named.group_by(NODE).agg(
         pl.min("rank"),
-        open=pl.col("end").null_count(),
-        ended=pl.count("end"),
+        open=is_open.sum(),
+        ended=(~is_open).sum(),
         worst=pl.first("kind"),
         finding=pl.first("id"),
     )

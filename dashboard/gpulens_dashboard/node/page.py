@@ -106,7 +106,7 @@ def _heard(view: View) -> tuple[datetime, pl.DataFrame]:
 def _list(view: View) -> None:
     since, heard = view.once(_heard)
     findings = view.findings.filter(view.overlaps_period(), view.filters.in_cluster())
-    known = nodes.with_findings(heard, findings)
+    known = nodes.with_findings(heard, findings, view.open_at_end())
     found = searched(known, ("node", "cluster", "gpu_model", "worst"), "Node, GPU model or kind of finding")
     words = f"Those with open findings come first. The figures cover the time since {view.clock(since)}."
     ui.html(markup.title("Nodes", counted(found.height, "node")), markup.aside(words))

@@ -156,7 +156,7 @@ def _on_request(name: str, asked: object, work: Callable[[], T], *, pressed: boo
     try:
         return _kept(name, asked, work, again=pressed) if pressed or _has(name, asked) else None
     except UserError as error:
-        ui.html(markup.trouble(error))
+        ui.html(markup.alarm(str(error)))
         return None
 
 

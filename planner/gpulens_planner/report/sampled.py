@@ -60,9 +60,11 @@ def from_features(features: pl.LazyFrame, period: Period) -> pl.LazyFrame:
     )
 
 
-def from_hours(hours: pl.LazyFrame, period: Period) -> pl.LazyFrame:
-    """So is an hour."""
+def from_hours(hours: pl.LazyFrame, runs: pl.DataFrame, period: Period) -> pl.LazyFrame:
+    """So is an hour. Its samples are taken to begin with it, or with their run."""
     start = pl.col("ts")
+    hours = hours.join(runs.lazy().group_by(RUN).agg(began=pl.min("start")), on=RUN)
+    last_seen = after(pl.max_horizontal(start, "began"), pl.col("sampled_s"))
     share = period.seconds_of(start, start + pl.duration(hours=1)) / HOUR_S
     # Under MIG there is no utilization, only the activity of SMs.
     unknown = pl.col("utilization_pct").is_null()
@@ -74,7 +76,7 @@ def from_hours(hours: pl.LazyFrame, period: Period) -> pl.LazyFrame:
         busy_s=seconds * pl.coalesce("utilization_pct", "sm_active_pct") / 100,
         sampled_j=pl.col("energy_used_j") * share,
         start=start,
-        last_seen=after(start, pl.col("sampled_s")),
+        last_seen=pl.min_horizontal(last_seen, start + pl.duration(hours=1)),
         hourly=True,
     )
 

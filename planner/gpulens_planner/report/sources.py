@@ -38,7 +38,7 @@ def samples(features: Days, hours: Days, runs: pl.DataFrame, period: Period) -> 
             continue
         settled = day + DAY < newest_rolled_up and period.since <= since and until <= period.until
         if day in hours and (settled or day not in features):
-            yield sampled.from_hours(_scan(hours[day], HOURLY), period)
+            yield sampled.from_hours(_scan(hours[day], HOURLY), runs, period)
         else:
             own_hours = _whole(hours.get(day, []))
             yield from _spliced(features[day], own_hours, runs, period, is_last=day >= newest_rolled_up)
@@ -67,7 +67,7 @@ def _spliced(
     partial = pl.col("utilization_sampled_s").ne_missing(pl.col("sampled_s"))
     inexact = rows.filter(_of(runs.filter("crosses")), partial)
     of_inexact = _of(inexact) if inexact.height else pl.lit(False)
-    yield sampled.from_hours(rows.lazy().filter(~of_inexact), period)
+    yield sampled.from_hours(rows.lazy().filter(~of_inexact), runs, period)
     not_in_rows = (first > _TS) | (last <= _TS) | of_inexact
     if touched.filter(not_in_rows).is_empty():
         features = [file for file in features if file.number > last_counted.get(file.lane, 0)]
