@@ -22,7 +22,6 @@ _OPTIONS = {
     "global.developmentMode": False,
     "logger.hideWelcomeMessage": True,
     "logger.level": "warning",
-    "runner.postScriptGC": False,  # Python's own collections are enough
     "theme.light.primaryColor": "#0072b2",
     "theme.dark.primaryColor": "#2b8cc4",
     "theme.baseFontSize": 15,
@@ -56,7 +55,7 @@ def _warm_up() -> None:
         import_module(module)
     zones()
     _start_polars()
-    gc.freeze()  # or each full collection would walk all these modules again
+    gc.freeze()  # Streamlit collects after each page, to free its frames, and would walk these modules too
 
 
 def main(address: str, port: str) -> None:
