@@ -13,6 +13,7 @@ import msgspec
 from gpulens_alerts.folder import Damaged, Folder
 from gpulens_alerts.notification import Finding, Severity
 from gpulens_alerts.routing import matches
+from gpulens_alerts.state import RANK
 from gpulens_core.settings.alerts import Match
 from gpulens_core.text import as_text
 
@@ -77,6 +78,11 @@ class Orders:
     silences: list[Silence] = field(default_factory=list)
     acknowledgements: dict[str, Acknowledgement] = field(default_factory=dict)  # the latest, by alert
     probes: list[Probe] = field(default_factory=list)
+
+
+def holding(acknowledgement: Acknowledgement | None, severity: Severity) -> Acknowledgement | None:
+    """One lapses when its alert grows worse than it was."""
+    return acknowledgement if acknowledgement and RANK[acknowledgement.severity] >= RANK[severity] else None
 
 
 class _Shelf(Generic[C]):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from gpulens_alerts import history
-from gpulens_alerts.controls import Acknowledgement, Controls, Orders, Silence
+from gpulens_alerts.controls import Acknowledgement, Controls, Orders, Silence, holding
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.journal import Journal
 from gpulens_alerts.lease import TAKEOVER_S
@@ -127,8 +127,7 @@ def _alerts(state: State, orders: Orders, now: float) -> list[Json]:
     alerts = []
     for key, findings in members(state).items():
         message = notification(state.alerts[key], findings, Occasion("new", worst(findings)), None, now)
-        ack = orders.acknowledgements.get(key)
-        holds = ack and RANK[ack.severity] >= RANK[message.severity]
+        ack = holding(orders.acknowledgements.get(key), message.severity)
         alerts.append(
             {name: getattr(message, name) for name in ("key", "severity", "title", "cluster", "start")}
             | {
@@ -137,7 +136,7 @@ def _alerts(state: State, orders: Orders, now: float) -> list[Json]:
                 "silenced": all(
                     any(each.covers(finding) for each in orders.silences) for finding in findings
                 ),
-                "acknowledged": acknowledgement_json(ack) if ack and holds else None,
+                "acknowledged": acknowledgement_json(ack) if ack else None,
             }
         )
     return sorted(alerts, key=lambda alert: (-RANK[alert["severity"]], alert["start"]))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from gpulens_alerts import outbox
-from gpulens_alerts.controls import Acknowledgement
+from gpulens_alerts.controls import Acknowledgement, holding
 from gpulens_alerts.notification import Finding, Reason, Severity
 from gpulens_alerts.state import RANK, Alert, State, Told, Tracked, digest, thread, worst
 from gpulens_alerts.wording import Occasion, notification
@@ -120,8 +120,7 @@ class Teller:
         return "refresh" if refresh_s and self._now - told.refreshed >= refresh_s else None
 
     def _acknowledgement(self, alert: Alert, severity: Severity) -> Acknowledgement | None:
-        found = self._acknowledgements.get(alert.key)
-        return found if found and RANK[found.severity] >= RANK[severity] else None
+        return holding(self._acknowledgements.get(alert.key), severity)
 
     def _acted(self, findings: list[Finding]) -> list[str]:
         """What was NOT done needs a person, so it comes first."""

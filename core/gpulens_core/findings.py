@@ -32,6 +32,7 @@ KINDS = (
 SEVERITIES = ("info", "warning", "critical")
 # A lost GPU or a job about to die has no price yet, and must not sink below all that have one.
 URGENT = pl.col("lost_gpu_seconds").is_null() & (pl.col("severity") == "critical")
+Finding = Mapping[str, Any]
 _NOT_ENDED = pl.col("end").is_null()
 _MOST_NAMED = 4
 _COST = "_gpu_seconds"

@@ -1,7 +1,7 @@
 """What a store has heard lately. No findings means health only while the data is fresh."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from functools import cache, cached_property, partial
@@ -34,9 +34,9 @@ WAYS_IN = {
 @dataclass(frozen=True)
 class Freshness:
     newest: datetime | None  # None in an empty store
-    read_nodes: Callable[[], pl.DataFrame]
     now: datetime
-    clusters: Sequence[str] = ()  # those of the last commits
+    read_nodes: Callable[[], pl.DataFrame] = pl.DataFrame
+    read_clusters: Callable[[], list[str]] = list  # those of the last commits
 
     @cached_property
     def nodes(self) -> pl.DataFrame:
@@ -84,8 +84,10 @@ def freshness(store: Store, now: datetime) -> Freshness:
         if newest is None or newest.timestamp() < written[last_written[0]] - _USUAL_DELAY_S:
             latest, newest = windows, windows.newest(limit) or windows.newest(_NEVER)
         if newest is None:
-            return Freshness(None, pl.DataFrame, now)
-        return Freshness(newest, partial(_heard, store, windows, newest), now, latest.clusters(newest))
+            return Freshness(None, now)
+        return Freshness(
+            newest, now, partial(_heard, store, windows, newest), partial(_clusters, store, latest, newest)
+        )
 
 
 def _last_of_each_lane(files: list[PurePath]) -> list[PurePath]:
@@ -112,8 +114,10 @@ class _Windows:
         by_day = (pl.concat(self.of_day(day)).filter(pl.col("ts") <= limit) for day in self._days)
         return next(filter(None, (rows.select(pl.max("ts")).collect().item() for rows in by_day)), None)
 
-    def clusters(self, newest: datetime) -> list[str]:
-        lately = pl.concat(self.of_day(newest.date())).filter(pl.col("ts") >= newest - LATELY)
+
+def _clusters(store: Store, windows: _Windows, newest: datetime) -> list[str]:
+    with reading(store):
+        lately = pl.concat(windows.of_day(newest.date())).filter(pl.col("ts") >= newest - LATELY)
         return lately.select("cluster").drop_nulls().unique().collect()["cluster"].to_list()
 
 

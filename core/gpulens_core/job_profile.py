@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gpulens_core.findings import cost, counted, some_of
+from gpulens_core.findings import Finding, cost, counted, some_of
 from gpulens_core.scheduling import ENDED, QUEUED, RUNNING
 from gpulens_core.text import duration, size
 
 Run = Mapping[str, Any]
-Finding = Mapping[str, Any]
 
 _BOTTLENECKS = {
     "gpu": "its GPUs were busy most of the time, and seldom waited for storage, CPUs, memory or the network.",

@@ -17,9 +17,13 @@ def length(flag: str, text: str) -> timedelta:
         raise UserError(f"{flag} {text!r} is not a length of time, such as 30m, 12h or 7d.") from None
 
 
+def is_age(text: str) -> bool:
+    return bool(_LENGTH.fullmatch(text))
+
+
 def moment(flag: str, text: str, now: datetime) -> datetime:
     try:
-        if _LENGTH.fullmatch(text):
+        if is_age(text):
             return now - _length(text)
         given = datetime.fromisoformat(text)
         return given.astimezone(UTC) if given.tzinfo else given.replace(tzinfo=UTC)

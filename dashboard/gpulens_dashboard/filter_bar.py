@@ -9,6 +9,7 @@ from typing import Any
 import streamlit as st
 
 from gpulens_core.findings import KINDS, SEVERITIES, clock
+from gpulens_core.times import is_age
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.navigation import Page
 from gpulens_dashboard.view import YEARS, View, spell
@@ -87,7 +88,7 @@ def _or_worse(severity: str) -> str:
 
 def _names(view: View, column: str) -> list[str]:
     """Those that cost nothing to list. Any other can be typed."""
-    live = view.fresh.clusters if column == "cluster" else ()
+    live = view.fresh.read_clusters() if column == "cluster" else ()
     return sorted({*view.findings[column].drop_nulls().unique(), *live})
 
 
@@ -116,12 +117,8 @@ def _period(view: View, own_period: str | None) -> None:
 def _preset(since: str, until: str | None) -> tuple[str, str]:
     """The choice that an address stands for, and its words. Only a period that stays put is "From … to …"."""
     if until:
-        return (_MOVING, f"From … to {until} ago") if _is_age(until) else (_BETWEEN, "")
-    return (since, f"Last {since}") if _is_age(since) else (_MOVING, "From … to now")
-
-
-def _is_age(valid: str) -> bool:
-    return valid[-1] in "smhd"
+        return (_MOVING, f"From … to {until} ago") if is_age(until) else (_BETWEEN, "")
+    return (since, f"Last {since}") if is_age(since) else (_MOVING, "From … to now")
 
 
 def _moment(view: View, label: str, name: str, moment: datetime) -> None:

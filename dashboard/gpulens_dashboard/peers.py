@@ -1,15 +1,13 @@
 """Which rows of `features` a finding is about, and which GPUs to compare them with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import polars as pl
 
 from gpulens_core.details import has_focus
-from gpulens_core.findings import counted, evidence_of, members
-
-Finding = Mapping[str, Any]
+from gpulens_core.findings import Finding, counted, evidence_of, members
 
 GPU = ("node", "gpu", "gpu_uuid")
 GPU_NAMES = (pl.col("gpu_uuid"), pl.format("{}/{}", "node", "gpu"))

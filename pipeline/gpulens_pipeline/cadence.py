@@ -22,9 +22,8 @@ class Allowance(NamedTuple):
     waiting_bytes: int  # of messages that wait for a step, and as much again of those for a commit
 
 
-ALONE = Allowance(
-    2, 384 * MIB
-)  # more steps would only queue for the interpreter, with their frames in memory
+# More steps would only queue for the interpreter, with their frames in memory.
+ALONE = Allowance(2, 384 * MIB)
 IN_CREW = Allowance(1, 128 * MIB)  # the other processes use the cores that one step leaves
 
 

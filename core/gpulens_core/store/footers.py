@@ -8,12 +8,11 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import msgspec
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpulens_core.store import disk
-from gpulens_core.store.frames import access
+from gpulens_core.store.frames import footer_keys
 from gpulens_core.store.names import origin
 
 # Under this key a merged file lists its stretches of rows, each with the commit that it came from.
@@ -73,8 +72,8 @@ def parts_of(file: PurePath) -> list[Part]:
 
 
 def rows_up_to(merged: PurePath, commit: int) -> int:
-    """How many of its rows came with that commit or before. Polars reads a footer in a tenth of the time."""
-    listed = pl.read_parquet_metadata(str(merged), **access(merged)).get(COMMITS_KEY.decode(), "[]")
+    """How many of its rows came with that commit or before."""
+    listed = footer_keys(merged).get(COMMITS_KEY.decode(), "[]")
     return sum(rows for number, rows in _COUNTS.decode(listed) if number <= commit)
 
 

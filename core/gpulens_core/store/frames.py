@@ -24,11 +24,16 @@ def every_row(files: Sequence[PurePath], table: str) -> pl.LazyFrame:
         extra_columns="ignore",
         glob=False,
         hive_partitioning=False,
-        **access(files[0]),
+        **_access(files[0]),
     )
 
 
-def access(file: PurePath) -> dict[str, Any]:
+def footer_keys(file: PurePath) -> dict[str, str]:
+    """Polars reads them in a tenth of the time that PyArrow takes to open the file."""
+    return pl.read_parquet_metadata(str(file), **_access(file))
+
+
+def _access(file: PurePath) -> dict[str, Any]:
     """The keywords with which Polars can reach it."""
     options = {**client_options(), "max_retries": 3} if isinstance(file, S3Path) else None
     return {"storage_options": options, "credential_provider": None}

@@ -11,7 +11,7 @@ from pathlib import PurePath
 import polars as pl
 
 from gpulens_core.store import disk
-from gpulens_core.store.frames import access, every_row, sizes_of
+from gpulens_core.store.frames import every_row, footer_keys, sizes_of
 from gpulens_core.store.names import is_merged
 from gpulens_core.tables import SCHEMAS
 
@@ -78,5 +78,4 @@ def _contenders(files: Sequence[PurePath], table: str) -> list[pl.LazyFrame]:
 
 @lru_cache(maxsize=10_000)  # a file never changes
 def _superseded(file: PurePath) -> int:
-    footer = pl.read_parquet_metadata(str(file), **access(file)) if is_merged(file) else {}
-    return int(footer.get(SUPERSEDED_KEY, 0))
+    return int(footer_keys(file).get(SUPERSEDED_KEY, 0)) if is_merged(file) else 0

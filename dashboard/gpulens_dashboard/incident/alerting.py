@@ -7,8 +7,8 @@ from gpulens_alerts import asking, status
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.status import Json
 from gpulens_core.errors import UserError
+from gpulens_core.findings import Finding
 from gpulens_core.settings.alerts import Match
-from gpulens_dashboard.peers import Finding
 from gpulens_dashboard.view import View
 
 READ_ONLY = "This dashboard is read-only for you. Use `gpulens alerts ack` or `gpulens alerts silence`."

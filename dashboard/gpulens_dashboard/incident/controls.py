@@ -6,9 +6,9 @@ import streamlit as st
 
 from gpulens_alerts.status import Json, matching, outcome_of
 from gpulens_core.errors import UserError
+from gpulens_core.findings import Finding
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.incident import alerting
-from gpulens_dashboard.peers import Finding
 from gpulens_dashboard.view import View
 
 _LENGTHS = {

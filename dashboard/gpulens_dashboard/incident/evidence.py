@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from gpulens_core.findings import evidence_of, members
+from gpulens_core.findings import Finding, evidence_of, members
 from gpulens_core.store.layout import Store
 from gpulens_core.store.read import reading
 from gpulens_dashboard import history
 from gpulens_dashboard.panels import across_layers, panels_of
-from gpulens_dashboard.peers import MOST_PEERS, Finding, during, onset
+from gpulens_dashboard.peers import MOST_PEERS, during, onset
 from gpulens_dashboard.queries import runs_since
 from gpulens_dashboard.series import Figure, context_span, finding_figure
 

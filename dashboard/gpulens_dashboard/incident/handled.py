@@ -8,10 +8,10 @@ from typing import NamedTuple
 import polars as pl
 import streamlit as st
 
-from gpulens_alerts.controls import Controls, Orders
+from gpulens_alerts.controls import Controls, Orders, holding
 from gpulens_alerts.folder import Folder
 from gpulens_alerts.journal import Journal
-from gpulens_alerts.state import RANK, State, worst
+from gpulens_alerts.state import State, worst
 from gpulens_alerts.status import members
 from gpulens_core.errors import UserError
 from gpulens_dashboard import markup
@@ -70,8 +70,7 @@ def _reader(root: str, _folder: Folder) -> _Reader:
 def _marks(view: View, state: State, orders: Orders) -> dict[str, list[str]]:
     marks = defaultdict(list)
     for key, findings in members(state).items():
-        taken = orders.acknowledgements.get(key)
-        if taken and RANK[taken.severity] >= RANK[worst(findings)]:
+        if taken := holding(orders.acknowledgements.get(key), worst(findings)):
             for finding in findings:
                 marks[finding.id].append(f"acknowledged by {taken.by}")
     for name, tracked in state.findings.items():

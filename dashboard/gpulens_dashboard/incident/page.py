@@ -7,13 +7,12 @@ import polars as pl
 import streamlit as st
 
 from gpulens_core.details import details
-from gpulens_core.findings import KINDS, URGENT, counted, members, period, tally
+from gpulens_core.findings import KINDS, URGENT, Finding, counted, members, period, tally
 from gpulens_dashboard import markup, ui
 from gpulens_dashboard.incident import evidence
 from gpulens_dashboard.incident.controls import show_alerting
 from gpulens_dashboard.incident.handled import cards, handled
 from gpulens_dashboard.listing import node_links, run_links, searched, show_some
-from gpulens_dashboard.peers import Finding
 from gpulens_dashboard.runbooks import runbook_html
 from gpulens_dashboard.series import context_span
 from gpulens_dashboard.timeline import figure_html

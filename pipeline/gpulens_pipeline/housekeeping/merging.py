@@ -22,12 +22,12 @@ _LARGE_COMMIT_BYTES = 2**20
 
 def write_merged(files: Sequence[PurePath], target: PurePath) -> int:
     """Returns the number of rows. Every column of every file is kept, known to this release or not."""
-    return _write(files, target, superseded=(), standing=_rows(files))
+    return _write(files, _schema_of(files), target, superseded=(), standing=_rows(files))
 
 
 def write_revisions(files: Sequence[PurePath], target: PurePath, without_ids: pl.Series | None = None) -> int:
     """Likewise for a revised table. Most rows are superseded, and go first, where readers pass over them."""
-    _schema_of(files)  # a file with other types is damaged, and must not fail the rest
+    schema = _schema_of(files)  # first, as it tells which file is damaged if their types differ
     newest = _newest(files)
     if without_ids is not None:
         newest = newest.filter(~pl.col("id").is_in(without_ids.implode()).fill_null(False))
@@ -37,7 +37,8 @@ def write_revisions(files: Sequence[PurePath], target: PurePath, without_ids: pl
             known = _keys(group).join(newest, "id", "left", nulls_equal=True, maintain_order="left")
             yield group.filter(known.select(wanted).to_series().to_arrow())
 
-    return _write(files, target, rows(pl.col("newest") > REVISION), rows(pl.col("newest") == REVISION))
+    superseded, standing = rows(pl.col("newest") > REVISION), rows(pl.col("newest") == REVISION)
+    return _write(files, schema, target, superseded, standing)
 
 
 def _newest(files: Sequence[PurePath]) -> pl.DataFrame:
@@ -57,9 +58,12 @@ def _rows(files: Sequence[PurePath], columns: Sequence[str] | None = None) -> It
 
 
 def _write(
-    files: Sequence[PurePath], target: PurePath, superseded: Iterable[pa.Table], standing: Iterable[pa.Table]
+    files: Sequence[PurePath],
+    schema: pa.Schema,
+    target: PurePath,
+    superseded: Iterable[pa.Table],
+    standing: Iterable[pa.Table],
 ) -> int:
-    schema = _schema_of(files)
     counts: list[tuple[int, int]] = []
     with disk.writing(target) as file, _writer(file, schema, _zstd_level(files)) as writer:
 

@@ -95,6 +95,7 @@ def describe(workload: Workload, *, with_classes: bool = True) -> Description:
     totals = jobs.select(gpu_hours=hours("gpus").round(3), cpu_hours=hours("cpus").round(3))
     doublings = np.ceil(np.log2(max(amounts(jobs, resource).max(), 1)))
     kind = pl.when(pl.col("gpus") > 0).then(pl.lit("gpu")).when(gpus=0).then(pl.lit("cpu_only"))
+    held = held_on(jobs)
     return Description(
         jobs=len(submit_s),
         never_started=workload.unstarted.height,
@@ -116,8 +117,8 @@ def describe(workload: Workload, *, with_classes: bool = True) -> Description:
         kinds=_parts(jobs, kind),
         clusters=_parts(jobs, pl.col("cluster")),
         classes=classes(jobs, resource) if with_classes else [],
-        demand=demand(held_on(jobs), workload.nodes, resource),
-        cpu_demand=demand(held_on(jobs), workload.nodes, "cpus") if resource == "gpus" else None,
+        demand=demand(held, workload.nodes, resource),
+        cpu_demand=demand(held, workload.nodes, "cpus") if resource == "gpus" else None,
         notes=list(workload.notes),
     )
 
